@@ -1,0 +1,49 @@
+"""The jobs as a skilled user would write them in Polars."""
+
+from pathlib import Path
+
+import polars as pl
+from task import Task
+from workload import DAY_US, LONGEST, SLIDING_DAYS, boundaries, event_files
+
+amount, day, event_time = pl.col("amount"), pl.col("day"), pl.col("event_time")
+
+
+def prepare(job: str, data: Path, output: Path) -> Task:
+    events = pl.scan_parquet(event_files(data))
+    return Task(run=lambda: sliding(events, *boundaries(job)).write_parquet(output, compression="snappy"))
+
+
+def sliding(events: pl.LazyFrame, first: int, last: int) -> pl.DataFrame:
+    start, end = (pl.lit(d * DAY_US).cast(pl.Datetime("us", "UTC")) for d in (first - LONGEST, last))
+    daily = (
+        events.filter(event_time.is_between(start, end, "left"))
+        .group_by("user_id", day=event_time.dt.epoch("us") // DAY_US + 1)
+        .agg(
+            s=amount.sum(), n=amount.count().cast(pl.Int64), lo=amount.min(), hi=amount.max(), q=(amount * amount).sum()
+        )
+        .collect()
+        .lazy()
+    )
+    # Each user's days are padded by the longest window, so one ungrouped pass serves them all.
+    grid = (
+        daily.group_by("user_id")
+        .agg(a=day.min(), b=day.max() + LONGEST)
+        .select("user_id", day=pl.int_ranges("a", "b"))
+        .explode("day")
+        .join(daily, on=["user_id", "day"], how="left", maintain_order="left")
+    )
+    windows = grid.select("user_id", "day", *(column for d in SLIDING_DAYS for column in sliding_columns(d)))
+    return windows.filter(day.is_between(first, last), pl.col(f"count_{LONGEST}") > 0).collect()
+
+
+def sliding_columns(d: int) -> list[pl.Expr]:
+    s, n, q = (pl.col(column).fill_null(0).rolling_sum(d, min_samples=1) for column in "snq")
+    return [
+        s.alias(f"sum_{d}"),
+        n.alias(f"count_{d}"),
+        (s / n).alias(f"avg_{d}"),
+        pl.col("lo").rolling_min(d, min_samples=1).alias(f"min_{d}"),
+        pl.col("hi").rolling_max(d, min_samples=1).alias(f"max_{d}"),
+        ((q - s * s / n).clip(0) / (n - 1)).sqrt().alias(f"stddev_{d}"),
+    ]
