@@ -42,8 +42,8 @@ def sliding_columns(d: int) -> list[pl.Expr]:
     return [
         s.alias(f"sum_{d}"),
         n.alias(f"count_{d}"),
-        (s / n).alias(f"avg_{d}"),
+        pl.when(n > 0).then(s / n).alias(f"avg_{d}"),
         pl.col("lo").rolling_min(d, min_samples=1).alias(f"min_{d}"),
         pl.col("hi").rolling_max(d, min_samples=1).alias(f"max_{d}"),
-        ((q - s * s / n).clip(0) / (n - 1)).sqrt().alias(f"stddev_{d}"),
+        pl.when(n > 1).then(((q - s * s / n).clip(0) / (n - 1)).sqrt()).alias(f"stddev_{d}"),
     ]
