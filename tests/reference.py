@@ -1,0 +1,171 @@
+"""What a feature's value and an offline table must be, worked out the slow and obvious way.
+
+Nothing here imports Transom, and sums are exact fractions, so the two cannot share a mistake. Times and durations are
+integer microseconds. A source row is a dict by column name. An offline table is `{(key, time): {feature name: value}}`,
+where a key is a tuple with one item per entity column.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal, localcontext
+from fractions import Fraction
+
+
+@dataclass(frozen=True)
+class Window:
+    """A fixed window: tumbling when `length == period`, else sliding."""
+
+    length: int
+    period: int
+    offset: int = 0
+    delay: int = 0
+    start: int | None = None
+
+    def floor(self, time):
+        """The last boundary at or before `time`."""
+        return time - (time - self.offset) % self.period
+
+    def ceiling(self, time):
+        return self.floor(time + self.period - 1)
+
+    def holds(self, end, time):
+        return end - self.length <= time < end
+
+    def ends_holding(self, time):
+        return range(self.floor(time) + self.period, time + self.length + 1, self.period)
+
+    def emits(self, end, earliest):
+        if self.start is not None:
+            return end >= self.start
+        return earliest is not None and end >= self.floor(earliest) + self.length
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A feature. `operator` is the name of its class in `transom.entities`."""
+
+    name: str
+    operator: str
+    window: Window
+    column: str = "x"
+    entity: tuple[str, ...] = ("k",)
+    settling: int = 0
+
+    @property
+    def lag(self):
+        return self.window.delay + self.settling
+
+    def is_blank(self, value):
+        return value is None or value == OPERATORS[self.operator].empty
+
+
+def _non_finite(values):
+    return [v for v in values if isinstance(v, float) and not math.isfinite(v)]
+
+
+def _sum(values):
+    if odd := _non_finite(values):
+        return sum(odd)
+    if isinstance(values[0], float):
+        return float(sum(map(Fraction, values)))
+    with localcontext(prec=100):
+        return sum(values, Decimal(0) if isinstance(values[0], Decimal) else 0)
+
+
+def _average(values):
+    if odd := _non_finite(values):
+        return sum(odd)
+    return float(sum(map(Fraction, values)) / len(values))
+
+
+def _spread(values, *, lost_degrees, finish):
+    if len(values) <= lost_degrees:
+        return None
+    if _non_finite(values):
+        return math.nan
+    exact = [Fraction(v) for v in values]
+    mean = sum(exact) / len(exact)
+    return finish(sum((v - mean) ** 2 for v in exact) / (len(exact) - lost_degrees))
+
+
+def _nan_last(value):
+    return (isinstance(value, float) and math.isnan(value), value)
+
+
+@dataclass(frozen=True)
+class Operator:
+    apply: Callable
+    empty: int | None = None
+
+
+OPERATORS = {
+    "Sum": Operator(_sum, empty=0),
+    "Count": Operator(len, empty=0),
+    "Avg": Operator(_average),
+    "Min": Operator(lambda values: min(values, key=_nan_last)),
+    "Max": Operator(lambda values: max(values, key=_nan_last)),
+    "VarPop": Operator(lambda values: _spread(values, lost_degrees=0, finish=float)),
+    "VarSamp": Operator(lambda values: _spread(values, lost_degrees=1, finish=float)),
+    "StddevPop": Operator(lambda values: _spread(values, lost_degrees=0, finish=math.sqrt)),
+    "StddevSamp": Operator(lambda values: _spread(values, lost_degrees=1, finish=math.sqrt)),
+}
+
+
+class Source:
+    """Rows whose time column is `ts`."""
+
+    def __init__(self, rows):
+        self._rows = [row for row in rows if row["ts"] is not None]
+        self._groups = {}
+        self.earliest = min((row["ts"] for row in self._rows), default=None)
+
+    def _by_key(self, entity):
+        if entity not in self._groups:
+            groups = defaultdict(list)
+            for row in self._rows:
+                groups[tuple(row[column] for column in entity)].append(row)
+            self._groups[entity] = {key: rows for key, rows in groups.items() if None not in key}
+        return self._groups[entity]
+
+    def value(self, feature, key, time):
+        """The feature's value for one entity at one time."""
+        window, operator = feature.window, OPERATORS[feature.operator]
+        end = window.floor(time - feature.lag)
+        if not window.emits(end, self.earliest):
+            return None
+        rows = self._by_key(feature.entity).get(key, [])
+        inputs = [row[feature.column] for row in rows if window.holds(end, row["ts"])]
+        present = [value for value in inputs if value is not None]
+        return operator.apply(present) if present else operator.empty
+
+    def offline_table(self, features, now):
+        """The table that `features` share, materialized afresh at `now`."""
+        # Only a boundary that sees a row, or follows one that does, can have a row: empty years cost nothing.
+        places = {
+            (key, end + step + feature.lag)
+            for feature in features
+            for key, rows in self._by_key(feature.entity).items()
+            for row in rows
+            for end in feature.window.ends_holding(row["ts"])
+            for step in (0, feature.window.period)
+        }
+        return lay_out(features, self.value, {(key, time) for key, time in places if time <= now})
+
+
+def lay_out(features, value, places):
+    """The rows, among `places`, where `value(feature, key, time)` is not blank there or one boundary earlier."""
+    period = features[0].window.period
+    table = {}
+    for key, time in places:
+        row = {f.name: value(f, key, time) for f in features}
+        if any(not f.is_blank(row[f.name]) or not f.is_blank(value(f, key, time - period)) for f in features):
+            table[key, time] = row
+    return table
+
+
+def is_rewritten(feature, time, ranges):
+    """Whether a backfill of `ranges`, pairs of source times, recomputes the value stamped `time`."""
+    window, end = feature.window, time - feature.lag
+    return any(window.floor(start) < end and end - window.length < window.ceiling(stop) for start, stop in ranges)

@@ -1,0 +1,168 @@
+"""Frames in from any library, and the one kind of frame out."""
+
+import json
+import math
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from support import SOURCE, SPEND, TIMESTAMP, assert_close, daily_events, day, event, frame, plain_rows
+
+from transom import DataFrame
+from transom.errors import InvalidParameterValue
+
+TEXT_ROWS = daily_events(range(6))
+NUMBER_ROWS = [*daily_events(range(6), keys=[1, 100]), event(None, day(2), 9.0)]
+
+
+def retyped(column, kind):
+    return lambda table: table.set_column(table.column_names.index(column), column, table[column].cast(kind))
+
+
+SPELLINGS = {
+    "pandas": lambda table: table.to_pandas(),
+    "pandas with a shuffled index": lambda table: table.to_pandas().sample(frac=1, random_state=1),
+    "pandas categorical": lambda table: table.to_pandas().astype({"k": "category"}),
+    "polars": pl.from_arrow,
+    "polars categorical": lambda table: pl.from_arrow(table).cast({"k": pl.Categorical}),
+    "duckdb": lambda table: duckdb.from_arrow(table),
+    "a stream that is read once": lambda table: table.to_reader(max_chunksize=5),
+    "many chunks": lambda table: pa.Table.from_batches(table.to_batches(max_chunksize=1)),
+    "a slice": lambda table: pa.concat_tables([table, table]).combine_chunks().slice(3, len(table)),
+    "upper-case columns": lambda table: table.rename_columns(["K", "TS", "X"]),
+    "large strings": retyped("k", pa.large_string()),
+    "string views": retyped("k", pa.string_view()),
+    "seconds": retyped("ts", pa.timestamp("s", "UTC")),
+    "naive milliseconds": retyped("ts", pa.timestamp("ms")),
+    "naive nanoseconds": retyped("ts", pa.timestamp("ns")),
+    "nanoseconds in a zone": retyped("ts", pa.timestamp("ns", "America/New_York")),
+    "a fixed offset": retyped("ts", pa.timestamp("us", "+05:30")),
+}
+
+
+def assert_materializes_like(ws, df, rows):
+    ws.fe.write_table(SOURCE, df)
+    assert [name.lower() for name in ws.fe.read_table(SOURCE).columns] == ["k", "ts", "x"]
+    ws.rows = rows
+    ws.materialize(SPEND)
+    assert_close(ws.stored(), ws.expected())
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_any_spelling_of_a_frame_gives_the_same_features(ws, spelling):
+    assert_materializes_like(ws, SPELLINGS[spelling](frame(TEXT_ROWS)), TEXT_ROWS)
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64(), pa.float64()], ids=str)
+def test_any_width_of_key_gives_the_same_features(ws, kind):
+    assert_materializes_like(ws, frame(NUMBER_ROWS, k=kind), NUMBER_ROWS)
+
+
+def test_whole_floats_from_pandas_append_to_an_integer_key(ws):
+    ws.write(NUMBER_ROWS, k=pa.int64())
+    df = frame(NUMBER_ROWS, k=pa.int64()).to_pandas()
+    assert df["k"].dtype == "float64"
+    ws.fe.write_table(SOURCE, df, mode="append")
+    keys = ws.fe.read_table(SOURCE).to_arrow()["k"]
+    assert (keys.type, keys.null_count, set(keys.to_pylist())) == (pa.int64(), 2, {1, 100, None})
+
+
+@pytest.mark.parametrize("value", ["1", 1.5, 2**40])
+def test_an_append_never_bends_a_key_to_fit(ws, value):
+    ws.fe.write_table(SOURCE, pa.table({"user_id": pa.array([1], pa.int32())}))
+    with ws.refuses(InvalidParameterValue, "user_id"):
+        ws.fe.write_table(SOURCE, pa.table({"user_id": [value]}), mode="append")
+
+
+def test_large_unsigned_integers_keep_their_value(fe):
+    largest = {"a": (pa.uint8(), 2**8 - 1), "b": (pa.uint16(), 2**16 - 1), "c": (pa.uint32(), 2**32 - 1)}
+    fe.write_table(SOURCE, pa.table({name: pa.array([value], kind) for name, (kind, value) in largest.items()}))
+    assert fe.read_table(SOURCE).to_arrow().to_pylist() == [{name: value for name, (_, value) in largest.items()}]
+
+
+def test_nanoseconds_round_down_also_before_1970(fe):
+    fe.write_table(SOURCE, pa.table({"ts": pa.array([-1001, -1, 999, 1999], pa.timestamp("ns", "UTC"))}))
+    assert sorted(row["ts"] for row in plain_rows(fe.read_table(SOURCE).to_arrow())) == [-2, -1, 0, 1]
+
+
+@pytest.mark.parametrize(("make", "nulls"), [(pd.DataFrame, 1), (pl.DataFrame, 0), (pa.table, 0)])
+def test_nan_is_null_only_in_pandas(fe, make, nulls):
+    fe.write_table(SOURCE, make({"x": [1.0, math.nan]}))
+    assert fe.read_table(SOURCE).to_arrow()["x"].null_count == nulls
+
+
+def test_a_named_pandas_index_is_a_column(fe):
+    fe.write_table(SOURCE, pd.DataFrame({"k": ["a"], "x": [1.0]}).set_index("k"))
+    assert fe.read_table(SOURCE).to_arrow().to_pylist() == [{"k": "a", "x": 1.0}]
+
+
+def test_a_frame_with_no_rows_keeps_its_types(ws):
+    ws.write([])
+    assert ws.fe.read_table(SOURCE).to_arrow().equals(frame([]))
+
+
+def test_something_that_is_no_frame_is_refused(ws):
+    with ws.refuses((TypeError, InvalidParameterValue), "list"):
+        ws.fe.write_table(SOURCE, TEXT_ROWS)
+
+
+def test_arrow_crosses_both_ways_without_a_copy():
+    def addresses(table):
+        buffers = (buffer for column in table.columns for chunk in column.chunks for buffer in chunk.buffers())
+        return [buffer.address for buffer in buffers if buffer is not None]
+
+    table = pa.concat_tables([frame([event("a", day(n), 1.0), event(None, None, None)]) for n in range(2)])
+    assert addresses(DataFrame(table).to_arrow()) == addresses(table)
+    assert addresses(pa.table(DataFrame(table))) == addresses(table)
+
+
+def test_a_result_converts_to_each_library_any_number_of_times():
+    table = frame(TEXT_ROWS)
+    df = DataFrame(table)
+    assert (df.columns, df.count(), len(df)) == (["k", "ts", "x"], 12, 12)
+    assert df.to_arrow().equals(table)
+    assert pa.table(df).equals(table)
+    assert df.to_polars().equals(pl.from_arrow(table))
+    assert duckdb.sql("SELECT sum(x) FROM df").fetchall() == [(42,)]
+    pd.testing.assert_frame_equal(df.to_pandas(), table.to_pandas())
+    pd.testing.assert_frame_equal(df.toPandas(), table.to_pandas())
+
+
+def test_the_schema_is_sparks_json():
+    types = [
+        (pa.int8(), "byte"),
+        (pa.int16(), "short"),
+        (pa.int32(), "integer"),
+        (pa.int64(), "long"),
+        (pa.float32(), "float"),
+        (pa.float64(), "double"),
+        (pa.bool_(), "boolean"),
+        (pa.string(), "string"),
+        (pa.binary(), "binary"),
+        (pa.date32(), "date"),
+        (TIMESTAMP, "timestamp"),
+        (pa.timestamp("us"), "timestamp_ntz"),
+        (pa.decimal128(10, 2), "decimal(10,2)"),
+        (pa.list_(pa.int64()), {"type": "array", "elementType": "long", "containsNull": True}),
+    ]
+    table = pa.schema({f"c{n}": kind for n, (kind, _) in enumerate(types)}).empty_table()
+    fields = [{"name": f"c{n}", "type": name, "nullable": True, "metadata": {}} for n, (_, name) in enumerate(types)]
+    assert json.loads(DataFrame(table).schema.json()) == {"type": "struct", "fields": fields}
+
+
+@pytest.mark.parametrize("method", ["show", "display"])
+def test_a_result_prints_its_first_rows(capfd, method):
+    getattr(DataFrame(pa.table({"city": [f"town{n}" for n in range(5000)]})), method)()
+    printed = capfd.readouterr().out
+    assert "city" in printed
+    assert "town0" in printed
+    assert "town2500" not in printed
+
+
+def test_the_html_view_escapes_names_and_values():
+    html = DataFrame(pa.table({"<i>": ["<b>"]}))._repr_html_()
+    assert "<table" in html
+    assert "&lt;i&gt;" in html
+    assert "&lt;b&gt;" in html

@@ -1,0 +1,66 @@
+"""Retention on the source never erases feature history."""
+
+import pytest
+from deltalake import DeltaTable
+from support import SOURCE, SPEND, assert_close, assert_identical, at, daily_events, day, event
+
+
+@pytest.fixture
+def trimmed(materialized):
+    """The source has lost its first ten days for good. `expected()` still knows them."""
+    source = DeltaTable(materialized.fe.table_location(SOURCE))
+    source.delete("x <= 10")
+    source.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
+    return materialized
+
+
+WRITES = {
+    "run": lambda ws: ws.refresh(day(35)),
+    "full refresh": lambda ws: ws.refresh(day(35), full=True),
+    "open range": lambda ws: ws.backfill((None, None)),
+    "range from the first row": lambda ws: ws.backfill((day(10), day(20))),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_history_is_kept_by_the_first_write_to_notice(trimmed, write):
+    assert WRITES[write](trimmed).frozen_before == at(day(10))
+    assert_close(trimmed.stored(), trimmed.expected())
+
+
+def test_history_stays_frozen_through_later_writes(trimmed):
+    for write in [*WRITES.values(), WRITES["full refresh"]]:
+        assert write(trimmed).frozen_before == at(day(10))
+    assert_close(trimmed.stored(), trimmed.expected())
+
+
+@pytest.mark.parametrize("write", ["full refresh", "open range", "range from the first row"])
+def test_a_correction_reaches_only_windows_that_start_at_the_first_row_or_later(trimmed, write):
+    old = trimmed.series(SPEND)
+    trimmed.write([event("a", day(11), 1000.0)], "append")
+    WRITES[write](trimmed)
+    new = trimmed.series(SPEND)
+    assert [new[day(n)] - old[day(n)] for n in range(11, 16)] == [0, 0, 1000, 1000, 0]
+
+
+def test_a_range_that_starts_before_the_first_row_rewrites_frozen_values(trimmed):
+    trimmed.refresh(day(35))
+    trimmed.backfill((day(0), day(10)))
+    assert min(trimmed.series(SPEND)) == day(13)
+    assert_identical(trimmed.stored(), trimmed.fresh())
+
+
+def test_a_first_row_that_moves_within_its_period_freezes_nothing(ws):
+    ws.write([event("a", day(0), 5.0), event("a", day(0.5), 7.0), *daily_events(range(1, 9))])
+    ws.materialize(SPEND)
+    ws.write(ws.rows[1:], "overwrite")
+    assert ws.backfill((None, None)).frozen_before is None
+    assert_close(ws.stored(), ws.expected())
+
+
+def test_an_emptied_source_erases_nothing(materialized):
+    old = materialized.stored()
+    materialized.write([], "overwrite")
+    materialized.refresh(full=True)
+    materialized.backfill((None, None))
+    assert_identical(materialized.stored(), old)
