@@ -1,0 +1,8 @@
+"""Time-window features over Delta tables, without a cluster."""
+
+from transom import entities, errors
+from transom._client import FeatureEngineeringClient
+from transom._frame import DataFrame
+from transom._native import __version__
+
+__all__ = ["DataFrame", "FeatureEngineeringClient", "__version__", "entities", "errors"]

@@ -1,0 +1,222 @@
+"""The client. Each method checks its arguments' types and makes one call to the core."""
+
+import getpass
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from transom import _native
+from transom._arguments import checked, checked_value
+from transom._frame import DataFrame, stream_of
+from transom._json import dumps, load, load_list, micros
+from transom.entities import (
+    AggregationFunction,
+    BackfillRange,
+    BackfillStatus,
+    DataSource,
+    Feature,
+    MaterializedFeature,
+    OfflineStoreConfig,
+    RefreshResult,
+    Trigger,
+)
+from transom.errors import InvalidParameterValue
+
+Path = str | os.PathLike[str]
+
+
+def _os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        # A container may run under a user id that has no name.
+        return str(os.getuid())
+
+
+def _operation_name(backfill: BackfillStatus | str) -> str:
+    return backfill if isinstance(backfill, str) else backfill.operation_name
+
+
+class FeatureEngineeringClient:
+    """The entry to a workspace: a folder that holds the registry and the managed tables.
+
+    Args:
+        workspace: The folder, created on first use. By default `$TRANSOM_WORKSPACE`, else `~/.transom`.
+        principal: Who is acting. By default the operating system's user.
+        clock: Returns "now" for every feature decision. It needs `workspace`, so that a test cannot advance real
+            tables.
+        memory_limit: In bytes. By default half of what the machine or its cgroup allows. Larger jobs spill to disk.
+    """
+
+    @checked
+    def __init__(
+        self,
+        workspace: Path | None = None,
+        *,
+        principal: str | None = None,
+        clock: Callable[[], datetime] | None = None,
+        memory_limit: int | None = None,
+    ) -> None:
+        if clock is not None and not workspace:
+            raise InvalidParameterValue("with a clock, name the workspace, so that a test cannot advance real tables")
+        self._core = _native.Workspace(
+            os.path.expanduser(workspace or os.environ.get("TRANSOM_WORKSPACE") or "~/.transom"),
+            principal=_os_user() if principal is None else principal,
+            clock=None if clock is None else lambda: micros(checked_value("what clock returns", clock(), datetime)),
+            memory_limit=memory_limit,
+            worker_command=[sys.executable, "-m", "transom._worker"],
+            package_folder=os.path.dirname(os.path.dirname(__file__)),
+        )
+
+    def __repr__(self) -> str:
+        return f"FeatureEngineeringClient({os.fspath(self._core.folder())!r})"
+
+    @checked
+    def write_table(
+        self, name: str, df: Any, *, mode: str = "error", partition_by: Sequence[str] | None = None
+    ) -> None:
+        """Writes a frame, or the Parquet file at a path, to the Delta table `catalog.schema.table`.
+
+        `mode` says what to do if the table exists: `"error"`, `"append"` or `"overwrite"`.
+        """
+        if isinstance(df, str | os.PathLike):
+            self._core.write_parquet(name, os.path.expanduser(df), mode, partition_by)
+        else:
+            self._core.write_table(name, stream_of(df), mode, partition_by)
+
+    @checked
+    def register_table(self, name: str, location: Path) -> None:
+        """Gives a name to an existing Delta table, which stays where it is."""
+        self._core.register_table(name, os.path.expanduser(location))
+
+    @checked
+    def read_table(self, name: str, *, version: int | None = None) -> DataFrame:
+        """All rows of a table, at `version` or the latest."""
+        return DataFrame(self._core.read_table(name, version))
+
+    @checked
+    def table_location(self, name: str) -> str:
+        """The table's folder, which any Delta reader or writer can open."""
+        return self._core.table_location(name)
+
+    def create_feature(
+        self,
+        source: DataSource,
+        function: AggregationFunction,
+        catalog_name: str,
+        schema_name: str,
+        entity: Sequence[str] | None = None,
+        timeseries_column: str | None = None,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> Feature:
+        """Makes a `Feature` and registers it."""
+        feature = Feature(source, function, entity, timeseries_column, name, description)
+        return self.register_feature(feature, catalog_name, schema_name)
+
+    @checked
+    def register_feature(self, feature: Feature, catalog_name: str, schema_name: str) -> Feature:
+        """Checks a feature against its source and returns the registered copy. Doing it again changes nothing."""
+        return load(self._core.register_feature(dumps(feature), catalog_name, schema_name), Feature)
+
+    @checked
+    def get_feature(self, full_name: str) -> Feature:
+        return load(self._core.get_feature(full_name), Feature)
+
+    @checked
+    def list_features(self, catalog_name: str, schema_name: str) -> list[Feature]:
+        return load_list(self._core.list_features(catalog_name, schema_name), Feature)
+
+    @checked
+    def delete_feature(self, full_name: str, *, cascade: bool = False) -> None:
+        """Deletes a feature. One that is materialized needs `cascade`, which deletes its stored values too."""
+        self._core.delete_feature(full_name, cascade)
+
+    @checked
+    def materialize_features(
+        self,
+        *,
+        features: Sequence[Feature | str],
+        offline_config: OfflineStoreConfig | None = None,
+        trigger: Trigger | None = None,
+        tags: Mapping[str, str] | None = None,
+        budget_policy_id: str | None = None,
+    ) -> list[MaterializedFeature]:
+        """Computes registered features up to now into offline Delta tables. Doing it again returns what is there.
+
+        Features share a table when their source, entity, time column, period, offset and lag agree.
+        """
+        request = {"features": features, "offline_config": offline_config, "trigger": trigger}
+        answer = self._core.materialize_features(dumps({**request, "tags": tags, "budget_policy_id": budget_policy_id}))
+        # Imported here to keep it out of every worker's start-up.
+        import logging
+
+        logging.getLogger("transom").warning("No scheduler is running: call refresh_features() to add later windows.")
+        return load_list(answer, MaterializedFeature)
+
+    @checked
+    def list_materialized_features(
+        self, *, feature_name: str | None = None, max_results: int = 100
+    ) -> list[MaterializedFeature]:
+        """The materializations of the feature with that full name, or of all features, oldest first."""
+        return load_list(self._core.list_materialized_features(feature_name, max_results), MaterializedFeature)
+
+    @checked
+    def delete_materialized_feature(self, *, materialized_feature: MaterializedFeature) -> None:
+        """Removes the feature's stored values. A shared table goes with its last feature."""
+        self._core.delete_materialized_feature(materialized_feature.materialized_feature_id)
+
+    @checked
+    def refresh_features(
+        self, *, features: Sequence[Feature | str] | None = None, full: bool = False
+    ) -> list[RefreshResult]:
+        """Adds the windows that have ended since the last run, to the tables of `features` or to all.
+
+        It never changes a stored value. With `full`, it recomputes all that are not frozen, in one commit.
+        """
+        return load_list(self._core.refresh_features(dumps(features), full), RefreshResult)
+
+    @checked
+    def backfill_features(
+        self,
+        *,
+        features: Sequence[Feature | str],
+        backfill_ranges: Sequence[BackfillRange],
+        request_id: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        budget_policy_id: str | None = None,
+        wait: bool = False,
+    ) -> BackfillStatus:
+        """Recomputes the stored values of `features` whose windows overlap the ranges of source time.
+
+        The work runs in a process of its own, which outlives this one; without `wait` the call returns at once.
+        Calling again with the same `request_id`, a UUID, returns the original operation.
+        """
+        request = {"features": features, "backfill_ranges": backfill_ranges, "request_id": request_id}
+        answer = self._core.backfill_features(dumps({**request, "tags": tags, "budget_policy_id": budget_policy_id}))
+        status = load(answer, BackfillStatus)
+        return self.wait_for_backfill(backfill=status) if wait else status
+
+    @checked
+    def wait_for_backfill(self, *, backfill: BackfillStatus | str, timeout: timedelta | None = None) -> BackfillStatus:
+        """Returns on success; raises `OperationFailed` on failure or cancellation, and `TimeoutError` after `timeout`.
+
+        Neither a timeout nor Ctrl-C cancels the backfill.
+        """
+        return load(self._core.wait_for_backfill(_operation_name(backfill), dumps(timeout)), BackfillStatus)
+
+    @checked
+    def get_backfill(self, *, operation_name: str) -> BackfillStatus:
+        return load(self._core.get_backfill(operation_name), BackfillStatus)
+
+    @checked
+    def cancel_backfill(self, *, backfill: BackfillStatus | str) -> BackfillStatus:
+        """Stops a backfill, leaving each table wholly old or wholly new. It does nothing to a finished one."""
+        return load(self._core.cancel_backfill(_operation_name(backfill)), BackfillStatus)
+
+    @checked
+    def list_backfills(self, *, feature_name: str | None = None) -> list[BackfillStatus]:
+        """The backfills of the feature with that full name, or all of them, newest first."""
+        return load_list(self._core.list_backfills(feature_name), BackfillStatus)

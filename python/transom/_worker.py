@@ -1,0 +1,20 @@
+"""The process that runs one backfill: `python -m transom._worker WORKSPACE OPERATION_ID`."""
+
+import os
+import sys
+
+from transom import _native
+
+
+def main(workspace: str, operation_id: str) -> None:
+    # A pipe inherited from the caller would keep cron or CI waiting until the backfill ends.
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        if descriptor > 2:
+            os.closerange(descriptor, descriptor + 1)
+    # Opening a workspace that has been removed would create it again.
+    if os.path.isdir(os.path.join(workspace, "operations")):
+        _native.Workspace(workspace, principal="worker").run_backfill(operation_id)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

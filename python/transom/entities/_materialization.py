@@ -1,0 +1,77 @@
+"""What a materialization is asked with, and what it and its runs report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from transom.entities._definition import Choice, Definition
+
+
+@dataclass(frozen=True, repr=False)
+class OfflineStoreConfig(Definition):
+    """Where offline tables go. Each is named `table_name_prefix` and a unique suffix."""
+
+    _role = "offline_store"
+
+    catalog_name: str
+    schema_name: str
+    table_name_prefix: str
+
+
+class CronScheduleMode(Choice):
+    DERIVED = "DERIVED"
+    MANUAL = "MANUAL"
+
+
+class Trigger(Definition):
+    """When a materialization's later runs are due."""
+
+    _role = "trigger"
+
+
+@dataclass(frozen=True, repr=False)
+class CronSchedule(Trigger):
+    """A Quartz cron schedule or, with no expression, one derived from the windows."""
+
+    quartz_cron_expression: str | None = None
+    timezone_id: str = "UTC"
+    mode: CronScheduleMode | None = None
+
+
+class TableTrigger(Trigger):
+    """Runs are due after a commit to the source."""
+
+
+@dataclass(frozen=True)
+class MaterializedFeature:
+    """One feature in one store. `materialized_through` is the end of its latest window."""
+
+    materialized_feature_id: str
+    feature_name: str
+    table_name: str
+    is_online: bool
+    last_materialization_time: datetime | None
+    materialized_through: datetime | None
+    latest_backfill_operation: str | None
+    trigger: Trigger
+    tags: Mapping[str, str] | None
+    budget_policy_id: str | None
+
+
+class RefreshStrategy(Choice):
+    NO_REFRESH = "NO_REFRESH"
+    INCREMENTAL = "INCREMENTAL"
+    FULL = "FULL"
+
+
+@dataclass(frozen=True)
+class RefreshResult:
+    """What one run did to one table. Stored values whose windows start before `frozen_before` are frozen."""
+
+    table_name: str
+    strategy: RefreshStrategy
+    reason: str
+    rows_written: int
+    source_files_read: int
+    source_version: int
+    frozen_before: datetime | None

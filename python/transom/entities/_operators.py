@@ -1,0 +1,50 @@
+"""Aggregation operators."""
+
+from dataclasses import dataclass
+
+from transom.entities._definition import Definition
+
+
+@dataclass(frozen=True, repr=False)
+class Operator(Definition):
+    """An aggregate of the column `input` over a window's rows."""
+
+    _role = "operator"
+
+    input: str
+
+
+class Sum(Operator):
+    """The sum of the non-null inputs, and 0 if there are none. An integer sum that overflows is an error."""
+
+
+class Count(Operator):
+    """The number of non-null inputs."""
+
+
+class Avg(Operator):
+    """The mean of the non-null inputs."""
+
+
+class Min(Operator):
+    """The least non-null input."""
+
+
+class Max(Operator):
+    """The greatest non-null input. NaN is the greatest float."""
+
+
+class VarPop(Operator):
+    """The population variance of the non-null inputs."""
+
+
+class VarSamp(Operator):
+    """The sample variance of the non-null inputs, and null if there is only one."""
+
+
+class StddevPop(Operator):
+    """The population standard deviation of the non-null inputs."""
+
+
+class StddevSamp(Operator):
+    """The sample standard deviation of the non-null inputs, and null if there is only one."""

@@ -1,0 +1,40 @@
+"""Time windows. All times are UTC, and a naive `datetime` is read as UTC."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from transom.entities._definition import Definition
+
+
+class TimeWindow(Definition):
+    """The rows that an aggregation reads: those in `[end - window_duration, end)`."""
+
+    _role = "window"
+
+
+@dataclass(frozen=True, repr=False)
+class TumblingWindow(TimeWindow):
+    """Windows that follow each other without overlap, ending at `epoch + offset + k * window_duration`.
+
+    `delay` makes each value available that much later. The value is null while the window ends before `start_time`;
+    without one, until the source spans a whole window.
+    """
+
+    window_duration: timedelta
+    delay: timedelta | None = None
+    offset: timedelta | None = None
+    start_time: datetime | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class SlidingWindow(TimeWindow):
+    """Overlapping windows, ending at `epoch + offset + k * slide_duration`.
+
+    `delay` and `start_time` are as for `TumblingWindow`.
+    """
+
+    window_duration: timedelta
+    slide_duration: timedelta
+    delay: timedelta | None = None
+    offset: timedelta | None = None
+    start_time: datetime | None = None

@@ -1,0 +1,7 @@
+//! What a backfill needs beside the one write path: its ranges, and a worker process under a lease.
+
+mod lease;
+mod ranges;
+
+pub use lease::{Lease, Liveness};
+pub use ranges::aligned;

@@ -1,0 +1,23 @@
+//! The ranges that a backfill reports.
+
+use crate::definition::BackfillRange;
+use crate::intervals::Intervals;
+use crate::time::{CALENDAR, Grid, Micros};
+
+/// Widens each range outward to boundaries, and merges those that then overlap or touch.
+///
+/// An open start is `earliest`, the source's first timestamp; an open end is `latest`, the last materialized boundary.
+pub fn aligned(ranges: &[BackfillRange], grid: Grid, earliest: Option<Micros>, latest: Micros) -> Vec<BackfillRange> {
+    let widened = ranges.iter().filter_map(|range| {
+        let start = grid.floor(range.start_time.or(earliest)?);
+        Some(start..range.end_time.map_or(latest, |end| grid.ceil(end)))
+    });
+    // Widening the last day of 9999 would leave what a `datetime` can hold.
+    let shown = |time: Micros| Some(time.clamp(CALENDAR.start, CALENDAR.end - 1));
+    let merged: Intervals = widened.collect();
+    merged
+        .ranges()
+        .iter()
+        .map(|range| BackfillRange { start_time: shown(range.start), end_time: shown(range.end) })
+        .collect()
+}

@@ -1,0 +1,101 @@
+//! Arrow columns as Transom holds them: one spelling of each Spark type, and the conversions into it.
+
+mod conform;
+mod types;
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{Fields, Float32Type, Float64Type, SchemaRef, TimestampMicrosecondType};
+pub use conform::{STORED_ID, STORED_NAME, conform, conform_columns, find_stored, plain_fields};
+pub use types::{canonical_field, holds_values_of, map_type, schema_json, timestamp_type, type_name, wider_type};
+
+use crate::definition::same_name;
+use crate::error::{Result, did_you_mean, listed, refuse};
+
+/// Rows in memory.
+#[derive(Debug, Clone)]
+pub struct Frame {
+    pub schema: SchemaRef,
+    pub batches: Vec<RecordBatch>,
+}
+
+impl Frame {
+    pub fn rows(&self) -> usize {
+        self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+}
+
+/// The position of the column `name`, whatever its letter case. `owner` names what has the columns.
+pub fn find_column(fields: &Fields, name: &str, owner: &str) -> Result<usize> {
+    let names = || fields.iter().map(|field| field.name());
+    match names().position(|candidate| same_name(candidate, name)) {
+        Some(position) => Ok(position),
+        None => refuse!(
+            "{owner} has no column `{name}`.{} Its columns are {}",
+            did_you_mean(name, names()),
+            listed(names().take(50))
+        ),
+    }
+}
+
+/// A batch that keeps its row count even with no columns.
+pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+/// The microseconds of a canonical timestamp column, without a copy.
+pub fn micros(column: &dyn Array) -> Int64Array {
+    column.as_primitive::<TimestampMicrosecondType>().reinterpret_cast()
+}
+
+/// The column with one spelling of NaN, so that no result depends on which was stored.
+pub fn with_one_nan(column: &ArrayRef) -> ArrayRef {
+    respell_floats(column, -0.0)
+}
+
+/// The column with one spelling of NaN and one of zero, so that equal values have equal bits.
+pub fn as_key(column: &ArrayRef) -> ArrayRef {
+    respell_floats(column, 0.0)
+}
+
+/// Adding 0.0 turns -0.0 into 0.0, and adding -0.0 changes nothing.
+fn respell_floats(column: &ArrayRef, zero: f32) -> ArrayRef {
+    if let Some(floats) = column.as_primitive_opt::<Float64Type>() {
+        Arc::new(floats.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + f64::from(zero) }))
+    } else if let Some(floats) = column.as_primitive_opt::<Float32Type>() {
+        Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + zero }))
+    } else {
+        column.clone()
+    }
+}
+
+/// The rows ordered by their group, stably, and where each of the `groups` starts, with a last end.
+pub fn counting_sort(group_of: &[u32], groups: usize) -> (Vec<u32>, Vec<u32>) {
+    let mut starts = vec![0; groups + 1];
+    for &group in group_of {
+        starts[group as usize + 1] += 1;
+    }
+    for group in 0..groups {
+        starts[group + 1] += starts[group];
+    }
+    let (mut order, mut free) = (vec![0; group_of.len()], starts.clone());
+    for (&group, row) in group_of.iter().zip(0..) {
+        order[free[group as usize] as usize] = row;
+        free[group as usize] += 1;
+    }
+    (order, starts)
+}
+
+/// A frame's columns, less those that pandas makes of an unnamed index.
+pub fn without_index(fields: &Fields) -> Fields {
+    let is_index = |name: &str| name.starts_with("__index_level_") && name.ends_with("__");
+    fields.iter().filter(|field| !is_index(field.name())).cloned().collect()
+}
+
+/// Null in the rows where any of the columns is.
+pub fn any_null(columns: &[ArrayRef]) -> Option<NullBuffer> {
+    columns.iter().fold(None, |all, column| NullBuffer::union(all.as_ref(), column.nulls()))
+}

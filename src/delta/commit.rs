@@ -1,0 +1,138 @@
+//! Commits, as a strict compare-and-swap on the version, synced before they are reported.
+//!
+//! delta-rs's commit builder is not used: its conflict checker lets two replacements of one range both land, and
+//! it does not sync.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use arrow::datatypes::Fields;
+use serde_json::{Value, json};
+
+use super::table::{LOG_FOLDER, engine};
+use super::{DataFile, NewFile, Table};
+use crate::columns::schema_json;
+use crate::error::{Context, Result};
+use crate::time::real_now;
+
+const CHECKPOINT_INTERVAL: u64 = 20;
+
+/// What one commit does. Whatever is left at its default stays as it was.
+#[derive(Default)]
+pub struct Change<'a> {
+    /// The name that the table's history shows.
+    pub operation: &'a str,
+    pub fields: Option<&'a Fields>,
+    pub partition_columns: Option<&'a [String]>,
+    pub properties: BTreeMap<&'a str, String>,
+    pub remove: Vec<&'a DataFile>,
+    pub add: &'a mut [NewFile],
+}
+
+impl Change<'_> {
+    /// Makes this the version after `base`, or the first in `folder`. Returns false if another commit got there first.
+    pub fn commit(self, folder: &Path, base: Option<&Table>) -> Result<bool> {
+        let version = base.map_or(0, |base| base.version() + 1);
+        let entry: String = self.actions(base)?.iter().map(|action| format!("{action}\n")).collect();
+        let log = folder.join(LOG_FOLDER);
+        let subject = || format!("committing to {}", folder.display());
+        if !put_entry(&log, version, &entry).context(subject)? {
+            return Ok(false);
+        }
+        self.add.iter_mut().for_each(|file| file.on_disk.keep());
+        sync_folder(&log).context(subject)?;
+        if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
+            // The commit has landed and must be reported so. A missed checkpoint only makes the table slower to open.
+            let _ = checkpoint(folder, version);
+        }
+        Ok(true)
+    }
+
+    fn actions(&self, base: Option<&Table>) -> Result<Vec<Value>> {
+        let millis = real_now() / 1000;
+        let engine = concat!("Transom/", env!("CARGO_PKG_VERSION"));
+        let info =
+            json!({"timestamp": millis, "operation": self.operation, "operationParameters": {}, "engineInfo": engine});
+        let mut actions = vec![json!({"commitInfo": info})];
+        if base.is_none() {
+            actions.push(json!({"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}));
+        }
+        if self.fields.is_some() || self.partition_columns.is_some() || !self.properties.is_empty() {
+            actions.push(json!({"metaData": self.metadata(base, millis)?}));
+        }
+        for file in &self.remove {
+            let mut remove = json!({"path": file.path, "deletionTimestamp": millis, "dataChange": true,
+                "extendedFileMetadata": true, "partitionValues": file.partition_values, "size": file.bytes});
+            // The kernel leaves out null partition values.
+            for column in base.map_or(&[][..], Table::partition_columns) {
+                remove["partitionValues"][column] = json!(file.partition_values.get(column));
+            }
+            if let Some(vector) = &file.deletion_vector {
+                remove["deletionVector"] = vector.clone();
+            }
+            actions.push(json!({"remove": remove}));
+        }
+        actions.extend(self.add.iter().map(|file| {
+            json!({"add": {"path": file.name, "partitionValues": file.group.partition_values, "size": file.bytes,
+                "modificationTime": millis, "dataChange": true, "stats": file.stats}})
+        }));
+        Ok(actions)
+    }
+
+    fn metadata(&self, base: Option<&Table>, millis: i64) -> Result<Value> {
+        let mut metadata = match base {
+            Some(base) => serde_json::to_value(base.snapshot.table_configuration().metadata())?,
+            None => json!({"id": uuid::Uuid::new_v4(), "format": {"provider": "parquet", "options": {}},
+                "partitionColumns": [], "configuration": {}, "createdTime": millis}),
+        };
+        if let Some(fields) = self.fields {
+            metadata["schemaString"] = schema_json(fields).to_string().into();
+        }
+        if let Some(columns) = self.partition_columns {
+            metadata["partitionColumns"] = json!(columns);
+        }
+        for (key, value) in &self.properties {
+            metadata["configuration"][key] = json!(value);
+        }
+        Ok(metadata)
+    }
+}
+
+fn put_entry(log: &Path, version: u64, entry: &str) -> std::io::Result<bool> {
+    if version == 0 {
+        std::fs::create_dir_all(log)?;
+    }
+    // The data files' names must reach the disk before the entry that lists them.
+    log.parent().map_or(Ok(()), sync_folder)?;
+    let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+    let mut draft = tempfile::Builder::new().prefix(".commit-").permissions(permissions).tempfile_in(log)?;
+    draft.write_all(entry.as_bytes())?;
+    draft.as_file().sync_all()?;
+    match draft.persist_noclobber(log.join(format!("{version:020}.json"))) {
+        Ok(_) => Ok(true),
+        Err(failure) if failure.error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        Err(failure) => Err(failure.error),
+    }
+}
+
+fn checkpoint(folder: &Path, version: u64) -> Result<()> {
+    Table::open(folder, Some(version))?.snapshot.checkpoint(&*engine(folder)?, None)?;
+    let log = folder.join(LOG_FOLDER);
+    for name in [&format!("{version:020}.checkpoint.parquet"), "_last_checkpoint"] {
+        File::open(log.join(name))?.sync_all()?;
+    }
+    Ok(sync_folder(&log)?)
+}
+
+pub fn sync_folder(folder: &Path) -> std::io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Moves the table on by a version, so that a writer who took its snapshot before this call can no longer commit.
+pub fn fence(folder: &Path) -> Result<()> {
+    let table = Table::open(folder, None)?;
+    // Losing the race is as good as winning it: the version is taken either way.
+    Change { operation: "FENCE", ..Change::default() }.commit(folder, Some(&table)).map(drop)
+}

@@ -1,0 +1,17 @@
+//! Delta tables on the local file system. The kernel replays the log; data files are read and written here.
+
+mod commit;
+mod files;
+mod read;
+mod schema;
+mod stats;
+mod table;
+mod user_write;
+mod write;
+
+pub use commit::{Change, fence, sync_folder};
+pub use files::DataFile;
+pub use read::{Scan, TimeFilter, read_parquet};
+pub use table::Table;
+pub use user_write::{WriteMode, write_rows};
+pub use write::{FileGroup, FileWriters, NewFile};

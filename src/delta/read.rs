@@ -1,0 +1,227 @@
+//! Reads data files in parallel: only the columns asked for, and only the files and row groups that may matter.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchReader, UInt32Array};
+use arrow::compute::{filter_record_batch, take};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use parking_lot::Mutex;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type as PhysicalType;
+
+use super::stats::integer_bounds;
+use super::table::{engine, folder_url};
+use super::{DataFile, Table};
+use crate::columns::{Frame, batch_of, conform_columns, find_stored, plain_fields};
+use crate::error::{Context, Error, Result};
+use crate::intervals::Intervals;
+use crate::job::Job;
+use crate::runtime::parallel;
+
+const BATCH_ROWS: usize = 1 << 16;
+
+/// Rows whose timestamp column `column` is outside `times` may be left out.
+#[derive(Clone, Copy)]
+pub struct TimeFilter<'a> {
+    pub column: usize,
+    pub times: &'a Intervals,
+}
+
+pub struct Scan<'a> {
+    table: &'a Table,
+    stored: Fields,
+    schema: SchemaRef,
+    filter: Option<TimeFilter<'a>>,
+    pub files: Vec<&'a DataFile>,
+}
+
+/// Where a batch comes from: its file's position in the scan, and its first row in the file.
+pub type Origin = (usize, usize);
+
+impl Table {
+    /// A scan of the `columns` of some of this table's `files`.
+    pub fn scan<'a>(
+        &'a self,
+        files: impl IntoIterator<Item = &'a DataFile>,
+        columns: &[usize],
+        filter: Option<TimeFilter<'a>>,
+    ) -> Result<Scan<'a>> {
+        let stored: Fields = columns.iter().map(|&column| self.stored[column].clone()).collect();
+        let mut scan = Scan {
+            table: self,
+            schema: Arc::new(Schema::new(plain_fields(&stored))),
+            stored,
+            filter,
+            files: Vec::new(),
+        };
+        for file in files {
+            match filter {
+                Some(filter) if !filter.times.overlaps(&self.time_bounds(file, filter.column)?) => {}
+                _ => scan.files.push(file),
+            }
+        }
+        Ok(scan)
+    }
+
+    /// Every row, in the order of the files.
+    pub fn read(&self, job: &Job) -> Result<Frame> {
+        let columns: Vec<usize> = (0..self.stored.len()).collect();
+        self.scan(self.files()?, &columns, None)?.collect(job)
+    }
+}
+
+impl Scan<'_> {
+    pub fn rows_estimate(&self) -> u64 {
+        self.files.iter().map(|file| file.rows_estimate()).sum()
+    }
+
+    /// Hands every batch to `sink`, from many threads and in no order.
+    pub fn run(&self, job: &Job, sink: impl Fn(Origin, RecordBatch) -> Result<()> + Sync) -> Result<()> {
+        let all_bytes: u64 = self.files.iter().map(|file| file.bytes).sum();
+        let read = |(position, file): (usize, &&DataFile)| {
+            let job = job.part(file.bytes as f64 / all_bytes.max(1) as f64);
+            self.read_file(file, &job, &|first_row, batch| sink((position, first_row), batch))
+        };
+        parallel(self.files.iter().enumerate(), read).map(drop)
+    }
+
+    pub fn collect(&self, job: &Job) -> Result<Frame> {
+        let batches = Mutex::new(Vec::new());
+        self.run(job, |origin, batch| {
+            batches.lock().push((origin, batch));
+            Ok(())
+        })?;
+        let mut batches = batches.into_inner();
+        batches.sort_by_key(|(origin, _)| *origin);
+        Ok(Frame { schema: self.schema.clone(), batches: batches.into_iter().map(|(_, batch)| batch).collect() })
+    }
+
+    fn read_file(
+        &self,
+        file: &DataFile,
+        job: &Job,
+        sink: &(impl Fn(usize, RecordBatch) -> Result<()> + Sync),
+    ) -> Result<()> {
+        job.check()?;
+        let path = self.table.path_of(file)?;
+        let subject = || format!("reading the data file {}", path.display());
+        let footer = read_footer(&path).context(subject)?;
+        let kept = match file.deletions.has_vector() {
+            true => file
+                .deletions
+                .get_selection_vector(&*engine(Path::new("/"))?, &folder_url(&self.table.folder)?)
+                .context(subject)?,
+            false => None,
+        };
+        let is_in_file = |field: &&FieldRef| !self.table.is_partition_column(field);
+        let in_file = self.stored.iter().filter(is_in_file);
+        let roots = in_file.filter_map(|field| find_stored(footer.schema().fields(), field));
+        let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
+        let mut rows_before = 0;
+        let groups = footer.metadata().row_groups().iter().enumerate().map(|(group, metadata)| {
+            rows_before += metadata.num_rows() as usize;
+            (group, rows_before - metadata.num_rows() as usize)
+        });
+        let groups: Vec<_> = groups.filter(|(group, _)| self.may_match(&footer, *group)).collect();
+        let share = 1.0 / groups.len().max(1) as f64;
+        parallel(groups, |(group, mut first_row)| {
+            let reader =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(&path).context(subject)?, footer.clone())
+                    .with_projection(projection.clone())
+                    .with_row_groups(vec![group])
+                    .with_batch_size(BATCH_ROWS);
+            for stored in reader.build().context(subject)? {
+                job.check()?;
+                let mut batch =
+                    stored.map_err(Error::from).and_then(|stored| self.logical(file, &stored)).context(subject)?;
+                let rows = first_row..first_row + batch.num_rows();
+                first_row = rows.end;
+                if let Some(kept) = &kept {
+                    // The vector stops at the last deleted row.
+                    let kept: Vec<bool> = rows.clone().map(|row| kept.get(row).copied().unwrap_or(true)).collect();
+                    batch = filter_record_batch(&batch, &BooleanArray::from(kept))?;
+                }
+                sink(rows.start, batch)?;
+            }
+            job.advance(share);
+            Ok(())
+        })
+        .map(drop)
+    }
+
+    fn logical(&self, file: &DataFile, stored: &RecordBatch) -> Result<RecordBatch> {
+        let rows = stored.num_rows();
+        let mut columns: Vec<ArrayRef> =
+            conform_columns(stored.schema().fields(), stored.columns(), rows, &self.stored)?;
+        for (column, field) in columns.iter_mut().zip(&self.stored) {
+            if self.table.is_partition_column(field) {
+                *column = take(&self.table.partition_value(file, field)?, &UInt32Array::from_value(0, rows), None)?;
+            }
+        }
+        batch_of(&self.schema, columns, rows)
+    }
+
+    fn may_match(&self, footer: &ArrowReaderMetadata, group: usize) -> bool {
+        let Some(filter) = self.filter else { return true };
+        let bounds = || {
+            let field = &self.table.stored[filter.column];
+            let root =
+                find_stored(footer.schema().fields(), field).filter(|_| !self.table.is_partition_column(field))?;
+            let schema = footer.parquet_schema();
+            let leaf = (0..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == root)?;
+            let (least, greatest) = integer_bounds(footer.metadata().row_group(group).column(leaf).statistics()?)?;
+            match footer.schema().field(root).data_type() {
+                DataType::Timestamp(TimeUnit::Millisecond, _) => {
+                    Some((least.saturating_mul(1000), greatest.saturating_mul(1000)))
+                }
+                DataType::Timestamp(TimeUnit::Microsecond, _) => Some((least, greatest)),
+                DataType::Timestamp(TimeUnit::Nanosecond, _) => {
+                    Some((least.div_euclid(1000), greatest.div_euclid(1000)))
+                }
+                _ => None,
+            }
+        };
+        bounds().is_none_or(|(least, greatest)| filter.times.overlaps(&(least..greatest.saturating_add(1))))
+    }
+}
+
+/// The footer, set to decode INT96 straight to microseconds: nanoseconds overflow outside 1677 to 2262.
+fn read_footer(path: &Path) -> Result<ArrowReaderMetadata> {
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let footer = ArrowReaderMetadata::load(&File::open(path)?, options)?;
+    let is_int96 = || footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == PhysicalType::INT96);
+    if !is_int96().any(|is_int96| is_int96) {
+        return Ok(footer);
+    }
+    let mut leaves = is_int96();
+    let fields: Fields = footer.schema().fields().iter().map(|field| int96_as_micros(field, &mut leaves)).collect();
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    Ok(ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?)
+}
+
+fn int96_as_micros(field: &Field, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| int96_as_micros(field, is_int96)).collect())
+        }
+        DataType::List(item) => DataType::List(int96_as_micros(item, is_int96)),
+        DataType::Map(entries, sorted) => DataType::Map(int96_as_micros(entries, is_int96), *sorted),
+        _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        leaf => leaf.clone(),
+    };
+    Arc::new(field.clone().with_data_type(data_type))
+}
+
+/// The rows of one Parquet file.
+pub fn read_parquet(path: &Path) -> Result<Box<dyn RecordBatchReader + Send>> {
+    let subject = || format!("reading the Parquet file {}", path.display());
+    if !path.is_file() {
+        return Err(Error::NotFound(format!("there is no Parquet file at {}", path.display())));
+    }
+    let footer = read_footer(path).map_err(|error| Error::Invalid(error.to_string())).context(subject)?;
+    let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(path)?, footer);
+    Ok(Box::new(reader.with_batch_size(BATCH_ROWS).build().context(subject)?))
+}

@@ -1,0 +1,95 @@
+//! One version of a Delta table.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::Fields;
+use delta_kernel::{Engine, Snapshot, SnapshotRef};
+use deltalake::logstore::{StorageConfig, default_logstore};
+use object_store::local::LocalFileSystem;
+use url::Url;
+
+use super::files::{DataFile, list_files};
+use super::schema::stored_fields;
+use crate::columns::plain_fields;
+use crate::error::{Context, Error, Result};
+use crate::runtime::pools;
+
+pub const LOG_FOLDER: &str = "_delta_log";
+
+/// The kernel sees each table at this address, because it decodes a `%` in a real folder's name twice.
+const TABLE_ROOT: &str = "file:///";
+
+pub struct Table {
+    pub(super) folder: PathBuf,
+    pub(super) snapshot: SnapshotRef,
+    /// The columns, with where each is found in a data file.
+    pub(super) stored: Fields,
+    fields: Fields,
+    files: OnceLock<Result<Vec<DataFile>>>,
+}
+
+impl Table {
+    /// The table in `folder`, at `version` or the latest.
+    pub fn open(folder: &Path, version: Option<u64>) -> Result<Self> {
+        if !folder.join(LOG_FOLDER).is_dir() {
+            return Err(Error::NotFound(format!("there is no Delta table at {}", folder.display())));
+        }
+        let mut builder = Snapshot::builder_for(TABLE_ROOT);
+        if let Some(version) = version {
+            builder = builder.at_version(version);
+        }
+        let snapshot = builder.build(&*engine(folder)?).context(|| format!("reading {}", folder.display()))?;
+        let stored = stored_fields(&snapshot.schema(), snapshot.table_configuration().column_mapping_mode())?;
+        Ok(Self { folder: folder.to_owned(), fields: plain_fields(&stored), stored, snapshot, files: OnceLock::new() })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Differs between two tables that had one location in turn.
+    pub fn id(&self) -> &str {
+        self.snapshot.table_configuration().metadata().id()
+    }
+
+    pub fn version(&self) -> u64 {
+        self.snapshot.version()
+    }
+
+    pub fn fields(&self) -> &Fields {
+        &self.fields
+    }
+
+    pub fn partition_columns(&self) -> &[String] {
+        self.snapshot.table_configuration().metadata().partition_columns()
+    }
+
+    pub fn properties(&self) -> &HashMap<String, String> {
+        self.snapshot.metadata_configuration()
+    }
+
+    /// The live data files, oldest first.
+    pub fn files(&self) -> Result<&[DataFile]> {
+        let list = || list_files(self).context(|| format!("reading {}", self.folder.display()));
+        self.files.get_or_init(list).as_deref().map_err(Error::clone)
+    }
+}
+
+fn parse_url(text: &str) -> Result<Url> {
+    Url::parse(text).map_err(|error| Error::Failed(format!("{text}: {error}")))
+}
+
+pub(super) fn folder_url(folder: &Path) -> Result<Url> {
+    Url::from_directory_path(folder).map_err(|()| Error::Invalid(format!("{} is not absolute", folder.display())))
+}
+
+/// An engine to which `root` is the root of every URL.
+///
+/// It is made anew for each use, because it belongs to one process's runtime and a table may outlive a `fork`.
+pub(super) fn engine(root: &Path) -> Result<Arc<dyn Engine>> {
+    let store = Arc::new(LocalFileSystem::new_with_prefix(root).map_err(|error| Error::Failed(error.to_string()))?);
+    let _runtime = pools()?.io.enter();
+    Ok(default_logstore(store.clone(), store, &parse_url(TABLE_ROOT)?, &StorageConfig::default()).engine(None))
+}

@@ -1,0 +1,207 @@
+//! Writes Parquet data files from many threads, and removes them again unless a commit takes them.
+
+use std::collections::BTreeMap;
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, SchemaRef};
+use parking_lot::Mutex;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::{Compression, Encoding};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+use uuid::Uuid;
+
+use super::stats::describe;
+use crate::error::{Context, Result};
+use crate::job::Job;
+use crate::runtime::parallel;
+
+const ROW_GROUP_ROWS: usize = 1 << 17;
+const FILE_BYTES: usize = 256 << 20;
+
+/// Rows that may share a file.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FileGroup {
+    /// Begins the name of each file. It is never a user's text.
+    pub prefix: String,
+    pub partition_values: BTreeMap<String, Option<String>>,
+}
+
+/// A finished, synced file that no commit names yet.
+pub struct NewFile {
+    pub group: FileGroup,
+    pub(super) name: String,
+    pub(super) bytes: u64,
+    pub(super) stats: String,
+    pub(super) on_disk: Uncommitted,
+}
+
+/// Removes a file when dropped, unless it was kept.
+pub(super) struct Uncommitted(Option<PathBuf>);
+
+impl Uncommitted {
+    pub fn keep(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Uncommitted {
+    fn drop(&mut self) {
+        if let Some(path) = &self.0 {
+            // A file left behind is in no version of the table.
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+/// Open only while it is written to, so that thousands of groups need no more descriptors than threads.
+struct Appender {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl Appender {
+    fn file(&mut self) -> std::io::Result<&mut File> {
+        let file =
+            self.file.take().map_or_else(|| OpenOptions::new().create(true).append(true).open(&self.path), Ok)?;
+        Ok(self.file.insert(file))
+    }
+
+    /// Closes the file, and has the disk start on it now, so that the final sync has little to wait for.
+    fn rest(&mut self) {
+        #[cfg(target_os = "linux")]
+        if let Some(file) = &self.file {
+            use std::os::fd::AsRawFd;
+            // SAFETY: the descriptor is open, and the call touches no memory of ours.
+            unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        }
+        self.file = None;
+    }
+}
+
+impl Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.file()?.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+struct OpenFile {
+    writer: ArrowWriter<Appender>,
+    file: NewFile,
+    /// This file's part of [`FileWriters::buffered`].
+    buffered: usize,
+}
+
+type Lane = Arc<Mutex<Option<OpenFile>>>;
+
+pub struct FileWriters {
+    folder: PathBuf,
+    schema: SchemaRef,
+    properties: WriterProperties,
+    /// How many files of one group may be written at once.
+    lanes: usize,
+    open: Mutex<BTreeMap<(FileGroup, usize), Lane>>,
+    full: Mutex<Vec<NewFile>>,
+    /// Bytes of unfinished row groups, over all files.
+    buffered: AtomicUsize,
+}
+
+impl FileWriters {
+    pub fn new(folder: &Path, schema: SchemaRef, lanes: usize) -> Self {
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
+        for field in schema.fields() {
+            let column = || ColumnPath::from(field.name().as_str());
+            let data_type = field.data_type();
+            // Dictionaries are slow to build and rarely pay for numbers, and no reader prunes on a float feature.
+            if data_type.is_floating() {
+                properties = properties.set_column_statistics_enabled(column(), EnabledStatistics::None);
+            } else if matches!(data_type, DataType::Int32 | DataType::Int64 | DataType::Timestamp(..)) {
+                properties = properties.set_column_encoding(column(), Encoding::DELTA_BINARY_PACKED);
+            } else {
+                continue;
+            }
+            properties = properties.set_column_dictionary_enabled(column(), false);
+        }
+        Self {
+            folder: folder.to_owned(),
+            schema,
+            properties: properties.build(),
+            lanes,
+            open: Mutex::default(),
+            full: Mutex::default(),
+            buffered: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn write(&self, group: FileGroup, batch: &RecordBatch, job: &Job) -> Result<()> {
+        job.check()?;
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let lane = rayon::current_thread_index().unwrap_or(0) % self.lanes;
+        let lane = self.open.lock().entry((group.clone(), lane)).or_default().clone();
+        let mut lane = lane.lock();
+        let mut open = lane.take().map_or_else(|| self.start(group), Ok)?;
+        self.append(&mut open, batch, job).context(|| format!("writing to {}", self.folder.display()))?;
+        if open.writer.bytes_written() < FILE_BYTES {
+            *lane = Some(open);
+        } else {
+            let file = self.close(open)?;
+            self.full.lock().push(file);
+        }
+        Ok(())
+    }
+
+    fn start(&self, group: FileGroup) -> Result<OpenFile> {
+        let name = format!("{}-{}.parquet", group.prefix, Uuid::new_v4().simple());
+        let path = self.folder.join(&name);
+        let file = NewFile { group, name, bytes: 0, stats: String::new(), on_disk: Uncommitted(Some(path.clone())) };
+        let options = ArrowWriterOptions::new().with_properties(self.properties.clone()).with_skip_arrow_metadata(true);
+        let writer = ArrowWriter::try_new_with_options(Appender { path, file: None }, self.schema.clone(), options)?;
+        Ok(OpenFile { writer, file, buffered: 0 })
+    }
+
+    fn append(&self, open: &mut OpenFile, batch: &RecordBatch, job: &Job) -> Result<()> {
+        open.writer.write(batch)?;
+        if self.buffered.load(Relaxed) - open.buffered + open.writer.memory_size() > job.memory_limit() / 8 {
+            open.writer.flush()?;
+        }
+        open.writer.inner_mut().rest();
+        let before = std::mem::replace(&mut open.buffered, open.writer.memory_size());
+        self.buffered.fetch_add(open.buffered.wrapping_sub(before), Relaxed);
+        Ok(())
+    }
+
+    fn close(&self, OpenFile { mut writer, mut file, buffered }: OpenFile) -> Result<NewFile> {
+        let footer = writer.finish().context(|| format!("writing to {}", self.folder.display()))?;
+        writer.inner_mut().rest();
+        self.buffered.fetch_sub(buffered, Relaxed);
+        file.bytes = writer.bytes_written() as u64;
+        file.stats = describe(self.schema.fields(), &footer);
+        Ok(file)
+    }
+
+    /// Closes and syncs every file.
+    pub fn finish(self) -> Result<Vec<NewFile>> {
+        let open: Vec<OpenFile> = self.open.lock().values().filter_map(|lane| lane.lock().take()).collect();
+        let closed = parallel(open, |open| self.close(open))?;
+        let mut files = self.full.into_inner();
+        files.extend(closed);
+        let sync = |file: &NewFile| File::open(self.folder.join(&file.name)).and_then(|file| file.sync_all());
+        parallel(&files, |file| sync(file).context(|| format!("writing to {}", self.folder.display())))?;
+        Ok(files)
+    }
+}

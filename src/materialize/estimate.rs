@@ -1,0 +1,63 @@
+//! Sizes a job from a sample of its buckets, before anything is written.
+
+use super::plan::Plan;
+use super::rows::Candidates;
+use crate::error::{Result, listed, refuse};
+use crate::intervals::Intervals;
+use crate::runtime::parallel;
+use crate::shuffle::{Entities, SealedBuckets};
+use crate::time::duration_text;
+
+/// The most rows that one job may write to one table.
+const MAX_ROWS: f64 = 2e9;
+const SAMPLED_BUCKETS: usize = 8;
+
+pub struct Estimate {
+    pub rows: f64,
+    pub rows_per_boundary: u64,
+}
+
+impl Estimate {
+    pub fn new(plan: &Plan, events: &SealedBuckets, memory_limit: usize) -> Result<Self> {
+        let candidates = Candidates::new(plan);
+        let mut filled: Vec<usize> = (0..events.count).filter(|&bucket| events.bytes(bucket) > 0).collect();
+        let filled_count = filled.len();
+        // A bucket too large to load holds a few busy keys, and says little about the number of rows.
+        filled.retain(|&bucket| events.bytes(bucket) < (memory_limit / 16).max(4 << 20));
+        filled.truncate(SAMPLED_BUCKETS);
+        let samples = parallel(filled, |bucket| {
+            let mut entities = Entities::default();
+            let grouping = events.load(bucket, None, &mut entities)?.grouping(&entities);
+            let of_entity = |entity| candidates.of(&grouping.times[grouping.positions(entity)], &[]);
+            let sets: Vec<Intervals> = (0..entities.count()).map(of_entity).collect();
+            Ok((sets.iter().map(|set| set.size() as f64).sum::<f64>(), Intervals::union_of(&sets)))
+        })?;
+        let rows = match (&samples[..], &events.span) {
+            ([], Some(span)) => plan.review.intersect(&plan.grid().windows_over(span, 0).into()).size() as f64,
+            _ => samples.iter().map(|(rows, _)| rows).sum::<f64>() / samples.len().max(1) as f64,
+        } * filled_count as f64;
+        let boundaries = Intervals::union_of(samples.iter().map(|(_, boundaries)| boundaries)).size();
+        Ok(Self { rows, rows_per_boundary: (rows / boundaries.max(1) as f64) as u64 })
+    }
+
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        if self.rows > MAX_ROWS {
+            refuse!(
+                "{} would write an estimated {} rows, one per entity every {}, and the limit is {}. Use a longer \
+                 slide_duration, a shorter window_duration or a later start_time; or use a RollingWindow, which a \
+                 training set computes only at its labels' times",
+                listed(plan.columns.iter().map(|column| &column.feature.name)),
+                with_commas(self.rows),
+                duration_text(plan.grid().period),
+                with_commas(MAX_ROWS)
+            );
+        }
+        Ok(())
+    }
+}
+
+fn with_commas(number: f64) -> String {
+    let digits = format!("{number:.0}");
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}

@@ -1,0 +1,216 @@
+//! Makes the rows for a piece of candidates: computed values where the plan asks, stored ones elsewhere, and only
+//! the rows that should exist.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, BooleanBufferBuilder, RecordBatch, Scalar, TimestampMicrosecondArray, UInt32Array, new_null_array,
+};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::kernels::cmp::neq;
+use arrow::compute::{interleave, take};
+use arrow::datatypes::SchemaRef;
+
+use super::layout::Slices;
+use super::plan::{ColumnPlan, Plan};
+use super::rows::Run;
+use crate::aggregate::empty_values;
+use crate::columns::{batch_of, conform, counting_sort};
+use crate::error::Result;
+use crate::intervals::Intervals;
+use crate::window::{Grouping, Measure, Questions, Shape, Timeline, evaluate};
+
+/// One bucket, with the same entity numbers throughout.
+pub struct Bucket<'a> {
+    pub plan: &'a Plan,
+    pub schema: &'a SchemaRef,
+    pub slices: Slices,
+    /// For each column, its input's position in the timeline.
+    pub inputs: &'a [usize],
+    /// The key columns, by entity number.
+    pub keys: Vec<ArrayRef>,
+    pub events: Timeline,
+    /// Stored rows; their "times" are boundary numbers.
+    pub stored: Grouping,
+    pub stored_values: Vec<ArrayRef>,
+}
+
+/// Rows of one slice.
+pub struct SliceRows {
+    pub slice: i64,
+    pub batch: RecordBatch,
+    /// How many of them are at a boundary where something was recomputed.
+    pub recomputed: u64,
+}
+
+impl Bucket<'_> {
+    pub fn rows(&self, runs: &[Run]) -> Result<Vec<SliceRows>> {
+        let values = self.values(runs)?;
+        let filled = self.filled(&values)?;
+        let reviewed = mask(runs, &self.plan.review);
+        let recomputed = mask(runs, &Intervals::union_of(self.plan.columns.iter().map(|column| &column.recompute)));
+        let mut kept = Kept::default();
+        let mut row = 0;
+        for run in runs {
+            let mut follows_value = false;
+            for boundary in run.boundaries.clone() {
+                let is_context = run.starts_with_context && boundary == run.boundaries.start;
+                if (follows_value || filled.value(row)) && reviewed.value(row) && !is_context {
+                    kept.push(row, run.entity, boundary, self.slices);
+                }
+                follows_value = filled.value(row);
+                row += 1;
+            }
+        }
+        self.by_slice(&kept, &values, &recomputed)
+    }
+
+    /// Every feature's value at every candidate.
+    fn values(&self, runs: &[Run]) -> Result<Vec<ArrayRef>> {
+        let (grid, columns) = (self.plan.grid(), &self.plan.columns);
+        let mut questions = Questions::default();
+        for run in runs {
+            questions.ask(run.entity, run.boundaries.clone().map(|boundary| grid.boundary(boundary)));
+        }
+        let recomputed: Vec<BooleanBuffer> = columns.iter().map(|column| mask(runs, &column.recompute)).collect();
+        let is_computed = |column: usize| recomputed[column].count_set_bits() > 0;
+        let measure = |index: usize| {
+            let feature = &columns[index].feature;
+            Measure {
+                name: &feature.name,
+                input: self.inputs[index],
+                operator: feature.operator.kind,
+                shape: Shape::of(&feature.window),
+                wanted: Some(NullBuffer::new(mask(runs, &columns[index].computed()))),
+            }
+        };
+        let measures: Vec<Measure> = (0..columns.len()).filter(|&column| is_computed(column)).map(measure).collect();
+        let mut computed = evaluate(&self.events, &questions, &measures)?.into_iter();
+        let mut stored_rows = None;
+        let mut values = Vec::new();
+        for (index, (column, recomputed)) in columns.iter().zip(&recomputed).enumerate() {
+            let stored = &self.stored_values[index];
+            let fresh = is_computed(index).then(|| computed.next()).flatten();
+            let fresh = conform(&fresh.unwrap_or_else(|| new_null_array(stored.data_type(), 0)), stored.data_type())?;
+            values.push(if recomputed.count_set_bits() == recomputed.len() {
+                fresh
+            } else {
+                let stored_rows = stored_rows.get_or_insert_with(|| self.stored_rows(runs));
+                choose(column, &fresh, recomputed, stored, stored_rows, &mask(runs, &column.emitting))?
+            });
+        }
+        Ok(values)
+    }
+
+    /// For each candidate, the stored row with its entity and boundary.
+    fn stored_rows(&self, runs: &[Run]) -> Vec<Option<u32>> {
+        let mut rows = Vec::new();
+        for run in runs {
+            let first = rows.len();
+            rows.resize(first + run.boundaries.clone().count(), None);
+            for position in self.stored.positions_in(run.entity, run.boundaries.clone()) {
+                rows[first + (self.stored.times[position] - run.boundaries.start) as usize] =
+                    Some(self.stored.rows[position]);
+            }
+        }
+        rows
+    }
+
+    /// The candidates with a value that is neither null nor what an empty window gives.
+    fn filled(&self, values: &[ArrayRef]) -> Result<BooleanBuffer> {
+        let mut filled = BooleanBuffer::new_unset(values[0].len());
+        for (column, values) in self.plan.columns.iter().zip(values) {
+            let operator = column.feature.operator.kind;
+            let mut has_value =
+                values.logical_nulls().map_or_else(|| BooleanBuffer::new_set(values.len()), NullBuffer::into_inner);
+            if operator.is_zero_when_empty() {
+                has_value &= neq(values, &Scalar::new(empty_values(operator, values.data_type(), 1)?))?.values();
+            }
+            filled |= &has_value;
+        }
+        Ok(filled)
+    }
+
+    fn by_slice(&self, kept: &Kept, values: &[ArrayRef], recomputed: &BooleanBuffer) -> Result<Vec<SliceRows>> {
+        let (order, starts) = counting_sort(&kept.groups, kept.slices.len());
+        let pick = |column: &[u32]| UInt32Array::from_iter_values(order.iter().map(|&index| column[index as usize]));
+        let (rows, entities) = (pick(&kept.rows), pick(&kept.entities));
+        let stamp = |&index: &u32| self.plan.grid().boundary(kept.boundaries[index as usize]) + self.plan.next.lag;
+        let stamps = TimestampMicrosecondArray::from_iter_values(order.iter().map(stamp)).with_timezone("UTC");
+        let mut columns = self.keys.iter().map(|key| take(key, &entities, None)).collect::<Result<Vec<_>, _>>()?;
+        columns.push(Arc::new(stamps));
+        for values in values {
+            columns.push(take(values, &rows, None)?);
+        }
+        let batch = batch_of(self.schema, columns, order.len())?;
+        let slice_rows = |(&slice, &group): (&i64, &u32)| {
+            let (start, end) = (starts[group as usize] as usize, starts[group as usize + 1] as usize);
+            let recomputed = rows.values()[start..end].iter().filter(|&&row| recomputed.value(row as usize)).count();
+            SliceRows { slice, batch: batch.slice(start, end - start), recomputed: recomputed as u64 }
+        };
+        Ok(kept.slices.iter().map(slice_rows).collect())
+    }
+}
+
+/// The candidates that become rows.
+#[derive(Default)]
+struct Kept {
+    rows: Vec<u32>,
+    entities: Vec<u32>,
+    boundaries: Vec<i64>,
+    groups: Vec<u32>,
+    /// Each slice's group.
+    slices: std::collections::BTreeMap<i64, u32>,
+    /// The last row's slice, as boundaries, and its group.
+    latest: (std::ops::Range<i64>, u32),
+}
+
+impl Kept {
+    #[inline]
+    fn push(&mut self, row: usize, entity: usize, boundary: i64, slices: Slices) {
+        if !self.latest.0.contains(&boundary) {
+            let (slice, unused) = (slices.of(boundary), self.slices.len() as u32);
+            self.latest = (slices.boundaries(slice), *self.slices.entry(slice).or_insert(unused));
+        }
+        self.rows.push(row as u32);
+        self.entities.push(entity as u32);
+        self.boundaries.push(boundary);
+        self.groups.push(self.latest.1);
+    }
+}
+
+/// Which candidates are at one of `boundaries`.
+fn mask(runs: &[Run], boundaries: &Intervals) -> BooleanBuffer {
+    let mut mask = BooleanBufferBuilder::new(0);
+    for run in runs {
+        let mut next = run.boundaries.start;
+        for inside in boundaries.within(run.boundaries.clone()) {
+            mask.append_n((inside.start - next) as usize, false);
+            mask.append_n((inside.end - inside.start) as usize, true);
+            next = inside.end;
+        }
+        mask.append_n((run.boundaries.end - next) as usize, false);
+    }
+    mask.finish()
+}
+
+/// The fresh value where there is one, else the stored one, else the blank that the absent row stood for.
+fn choose(
+    column: &ColumnPlan,
+    fresh: &ArrayRef,
+    recomputed: &BooleanBuffer,
+    stored: &ArrayRef,
+    stored_rows: &[Option<u32>],
+    emitting: &BooleanBuffer,
+) -> Result<ArrayRef> {
+    let empty = empty_values(column.feature.operator.kind, stored.data_type(), 1)?;
+    let null = new_null_array(stored.data_type(), 1);
+    let origin = |(row, stored_row): (usize, &Option<u32>)| match stored_row {
+        _ if recomputed.value(row) => (0, row),
+        Some(stored_row) => (1, *stored_row as usize),
+        None if emitting.value(row) => (2, 0),
+        None => (3, 0),
+    };
+    let origins: Vec<(usize, usize)> = stored_rows.iter().enumerate().map(origin).collect();
+    Ok(interleave(&[fresh, stored, &empty, &null], &origins)?)
+}

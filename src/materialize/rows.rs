@@ -1,0 +1,83 @@
+//! Finds the boundaries at which each entity may have a row, without visiting the empty time between them.
+
+use std::ops::Range;
+
+use super::plan::Plan;
+use crate::intervals::Intervals;
+use crate::time::{Grid, Micros};
+use crate::window::Grouping;
+
+/// Rows evaluated at once. It bounds memory, however many rows one entity has.
+const PIECE_ROWS: i64 = 1 << 15;
+
+pub struct Candidates {
+    grid: Grid,
+    longest: Micros,
+    /// Where a source row can make a row, closing rows included.
+    live: Intervals,
+    span: Intervals,
+}
+
+/// Consecutive boundaries of one entity.
+pub struct Run {
+    pub entity: usize,
+    pub boundaries: Range<i64>,
+    /// The first boundary is there only to tell whether the second needs a closing row.
+    pub starts_with_context: bool,
+}
+
+impl Candidates {
+    pub fn new(plan: &Plan) -> Self {
+        let span = plan.span();
+        let computing = || plan.columns.iter().filter(|column| !column.computed().intersect(&span).is_empty());
+        let computed: Vec<Intervals> = computing().map(|column| column.computed()).collect();
+        Self {
+            grid: plan.grid(),
+            longest: computing().map(|column| column.feature.window.length()).max().unwrap_or(0),
+            live: Intervals::union_of(&computed).and_next().intersect(&span),
+            span,
+        }
+    }
+
+    /// For one entity, from the ordered times of its source rows and the boundaries of its stored rows.
+    pub fn of(&self, event_times: &[Micros], stored: &[i64]) -> Intervals {
+        let bursts = event_times.chunk_by(|earlier, later| later - earlier <= self.longest);
+        let from_events = bursts.flat_map(|burst| {
+            let seen = self.grid.windows_over(&(burst[0]..burst[burst.len() - 1] + 1), self.longest);
+            self.live.within(seen.start..seen.end + 1)
+        });
+        let stretches = stored.chunk_by(|earlier, later| later - earlier <= 2);
+        let from_stored = stretches.flat_map(|stretch| self.span.within(stretch[0]..stretch[stretch.len() - 1] + 2));
+        from_events.chain(from_stored).collect()
+    }
+
+    /// Calls `evaluate` with every entity's candidates, a piece at a time.
+    pub fn in_pieces<E>(
+        &self,
+        events: &Grouping,
+        stored: &Grouping,
+        mut evaluate: impl FnMut(&[Run]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut piece, mut room) = (Vec::new(), PIECE_ROWS);
+        for entity in 0..events.entity_count() {
+            let candidates = self.of(&events.times[events.positions(entity)], &stored.times[stored.positions(entity)]);
+            for range in candidates.ranges() {
+                let mut start = range.start;
+                while start < range.end {
+                    let (end, starts_with_context) = (range.end.min(start + room), start > range.start);
+                    piece.push(Run {
+                        entity,
+                        boundaries: start - i64::from(starts_with_context)..end,
+                        starts_with_context,
+                    });
+                    (room, start) = (room - (end - start), end);
+                    if room == 0 {
+                        evaluate(&std::mem::take(&mut piece))?;
+                        room = PIECE_ROWS;
+                    }
+                }
+            }
+        }
+        if piece.is_empty() { Ok(()) } else { evaluate(&piece) }
+    }
+}

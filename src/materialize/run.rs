@@ -1,0 +1,232 @@
+//! Carries out a plan in two stages: scan once into key-hash buckets, then sweep each bucket into files.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{DataType, SchemaRef};
+use parking_lot::Mutex;
+
+use super::estimate::Estimate;
+use super::layout::{Slices, Stored};
+use super::merge::Bucket;
+use super::plan::Plan;
+use super::rows::Candidates;
+use crate::columns::{batch_of, conform, find_column, micros};
+use crate::delta::{FileWriters, NewFile, Table, TimeFilter};
+use crate::error::Result;
+use crate::intervals::Intervals;
+use crate::job::Job;
+use crate::runtime::{parallel, threads};
+use crate::shuffle::{Buckets, Entities, KeyCodec, Rows, SealedBuckets};
+use crate::source::EventSource;
+use crate::window::Timeline;
+
+/// Sweeping a bucket takes about this many times its size.
+const SWEEP_OVERHEAD: usize = 4;
+/// A bucket smaller than this is never split by time.
+const LEAST_SPLIT_BYTES: usize = 4 << 20;
+
+pub struct Run<'a> {
+    pub plan: &'a Plan,
+    pub schema: &'a SchemaRef,
+    pub folder: &'a Path,
+    pub source: Option<&'a EventSource>,
+    pub table: Option<&'a Table>,
+    pub stored: &'a Stored<'a>,
+    /// The boundaries of the slices being replaced. Their rows outside the plan are copied.
+    pub replace: &'a Intervals,
+}
+
+#[derive(Default)]
+pub struct Written {
+    pub files: Vec<NewFile>,
+    /// Rows recomputed, by slice.
+    pub recomputed: BTreeMap<i64, u64>,
+}
+
+impl Run<'_> {
+    /// Returns the files, and the slice length, which for a new table is chosen here.
+    pub fn execute(&self, job: &Job) -> Result<(Written, Slices)> {
+        let (keys, features) = self.types();
+        let codec = KeyCodec::new(keys)?;
+        let (columns, inputs) = self.inputs()?;
+        let times = self.plan.source_times();
+        let scan = self.source.map(|source| source.scan(&columns, &times)).transpose()?;
+        let mut slices = Slices { length: self.plan.next.slice_length };
+        let stored_needed = self.plan.stored_needed();
+        let stored_rows: u64 = self.stored.files(slices, &stored_needed).iter().map(|file| file.rows_estimate()).sum();
+        let count = Buckets::count_for(scan.as_ref().map_or(0, |scan| scan.rows_estimate()) + stored_rows)?;
+
+        let types = self
+            .source
+            .iter()
+            .flat_map(|source| columns.iter().map(|&column| source.field(column).data_type().clone()));
+        let events = Buckets::new(count, types.collect(), self.folder);
+        scan.map_or(Ok(()), |scan| scan.shuffle(&codec, &events, &job.part(0.25)))?;
+        let events = events.seal();
+        let estimate = Estimate::new(self.plan, &events, job.memory_limit())?;
+        estimate.check(self.plan)?;
+        if self.table.is_none() {
+            slices = Slices::suited_to(estimate.rows_per_boundary, self.plan.grid());
+        }
+
+        // With few slices, several files of each are written at once, so that no thread waits for another.
+        let rows_per_slice = (estimate.rows_per_boundary as f64 * slices.length as f64).min(estimate.rows);
+        let lanes = (threads()? as f64 * rows_per_slice / estimate.rows.max(1.0)).min(rows_per_slice / 65_536.0);
+        let writers = FileWriters::new(self.folder, self.schema.clone(), lanes.ceil().max(1.0) as usize);
+        let stored = Buckets::new(count, features, self.folder);
+        self.read_stored(slices, &stored_needed, &codec, &stored, &writers, &job.part(0.1))?;
+        let sweep = Sweep {
+            run: self,
+            slices,
+            codec,
+            inputs,
+            events,
+            stored: stored.seal(),
+            writers,
+            recomputed: Mutex::default(),
+        };
+        parallel(0..count, |bucket| sweep.bucket(bucket, &job.part(0.6 / count as f64)))?;
+        Ok((Written { files: sweep.writers.finish()?, recomputed: sweep.recomputed.into_inner() }, slices))
+    }
+
+    fn key_count(&self) -> usize {
+        self.schema.fields().len() - self.plan.columns.len() - 1
+    }
+
+    /// The types of the keys and of the features.
+    fn types(&self) -> (Vec<DataType>, Vec<DataType>) {
+        let types: Vec<DataType> = self.schema.fields().iter().map(|field| field.data_type().clone()).collect();
+        (types[..self.key_count()].to_vec(), types[self.key_count() + 1..].to_vec())
+    }
+
+    /// The source columns to read, and the position among them of each recomputed feature's input.
+    fn inputs(&self) -> Result<(Vec<usize>, Vec<usize>)> {
+        let (mut columns, mut inputs) = (Vec::new(), vec![0; self.plan.columns.len()]);
+        for (planned, input) in self.plan.columns.iter().zip(&mut inputs) {
+            let Some(source) = self.source.filter(|_| !planned.recompute.is_empty()) else { continue };
+            let (column, _) = source.bind(&planned.feature)?;
+            *input = columns.iter().position(|&known| known == column).unwrap_or_else(|| {
+                columns.push(column);
+                columns.len() - 1
+            });
+        }
+        Ok((columns, inputs))
+    }
+
+    /// Puts the stored rows that the sweep needs in `buckets`, and copies those that merely share a replaced slice.
+    fn read_stored(
+        &self,
+        slices: Slices,
+        needed: &Intervals,
+        codec: &KeyCodec,
+        buckets: &Buckets,
+        writers: &FileWriters,
+        job: &Job,
+    ) -> Result<()> {
+        let Some(table) = self.table else { return Ok(()) };
+        let (grid, lag, key_count) = (self.plan.grid(), self.plan.next.lag, self.key_count());
+        let copied = self.replace.minus(&self.plan.review);
+        let wanted = needed.union(&copied);
+        let stamps = wanted
+            .map(|range| grid.boundary(range.start).saturating_add(lag)..grid.boundary(range.end).saturating_add(lag));
+        let columns =
+            self.schema.fields().iter().map(|field| find_column(table.fields(), field.name(), "the offline table"));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let filter = TimeFilter { column: columns[key_count], times: &stamps };
+        table.scan(self.stored.files(slices, &wanted), &columns, Some(filter))?.run(job, |_, batch| {
+            let widened = batch
+                .columns()
+                .iter()
+                .zip(self.schema.fields())
+                .map(|(column, field)| conform(column, field.data_type()));
+            let batch = batch_of(self.schema, widened.collect::<Result<_>>()?, batch.num_rows())?;
+            let boundaries =
+                micros(batch.column(key_count)).unary(|stamp| grid.at_or_before(stamp.saturating_sub(lag)));
+            copy_rows(&batch, boundaries.values(), &copied, slices, writers, job)?;
+            let (keys, values) = (&batch.columns()[..key_count], batch.columns()[key_count + 1..].to_vec());
+            buckets.add(Rows { keys: codec.encode(keys)?, times: boundaries, values }, needed, job)
+        })
+    }
+}
+
+fn copy_rows(
+    batch: &RecordBatch,
+    boundaries: &[i64],
+    copied: &Intervals,
+    slices: Slices,
+    writers: &FileWriters,
+    job: &Job,
+) -> Result<()> {
+    let mut by_slice: BTreeMap<i64, Vec<u32>> = BTreeMap::new();
+    for (&boundary, row) in boundaries.iter().zip(0..).filter(|(boundary, _)| copied.contains(**boundary)) {
+        by_slice.entry(slices.of(boundary)).or_default().push(row);
+    }
+    by_slice.into_iter().try_for_each(|(slice, rows)| {
+        writers.write(Slices::group(slice), &take_record_batch(batch, &UInt32Array::from(rows))?, job)
+    })
+}
+
+/// The second stage: what every bucket's task shares.
+struct Sweep<'a> {
+    run: &'a Run<'a>,
+    slices: Slices,
+    codec: KeyCodec,
+    inputs: Vec<usize>,
+    events: SealedBuckets,
+    stored: SealedBuckets,
+    writers: FileWriters,
+    recomputed: Mutex<BTreeMap<i64, u64>>,
+}
+
+impl Sweep<'_> {
+    /// A bucket that a busy key has made too large is swept a stretch of time at once.
+    fn bucket(&self, bucket: usize, job: &Job) -> Result<()> {
+        let plan = self.run.plan;
+        let allowed = (job.memory_limit() / (2 * SWEEP_OVERHEAD * threads()?)).max(LEAST_SPLIT_BYTES);
+        let stretches = (self.events.bytes(bucket) + self.stored.bytes(bucket)).div_ceil(allowed) as i64;
+        let from_events = self.events.span.as_ref().map(|span| plan.grid().windows_over(span, plan.grid().period));
+        match from_events.into_iter().chain(self.stored.span.clone()).collect::<Intervals>().hull() {
+            Some(busy) if stretches > 1 => {
+                let step = ((busy.end - busy.start) / stretches).max(1);
+                let cuts = || (busy.start + step..busy.end).step_by(step as usize);
+                for (start, end) in [i64::MIN].into_iter().chain(cuts()).zip(cuts().chain([i64::MAX])) {
+                    self.stretch(bucket, &plan.within(&(start..end).into()), true, job)?;
+                }
+            }
+            _ => self.stretch(bucket, plan, false, job)?,
+        }
+        job.advance(1.0);
+        Ok(())
+    }
+
+    fn stretch(&self, bucket: usize, plan: &Plan, is_partial: bool, job: &Job) -> Result<()> {
+        job.check()?;
+        let mut entities = Entities::default();
+        let events = self.events.load(bucket, is_partial.then(|| plan.source_times()).as_ref(), &mut entities)?;
+        let stored = self.stored.load(bucket, is_partial.then(|| plan.stored_needed()).as_ref(), &mut entities)?;
+        let (timeline, stored_order) =
+            (Timeline::new(events.grouping(&entities), &events.values)?, stored.grouping(&entities));
+        drop(events);
+        let keys: Vec<ArrayRef> = self.codec.decode(&entities.into_keys())?;
+        let bucket = Bucket {
+            plan,
+            schema: self.run.schema,
+            slices: self.slices,
+            inputs: &self.inputs,
+            keys,
+            events: timeline,
+            stored: stored_order,
+            stored_values: stored.values,
+        };
+        Candidates::new(plan).in_pieces(&bucket.events.grouping, &bucket.stored, |runs| {
+            job.check()?;
+            bucket.rows(runs)?.into_iter().try_for_each(|rows| {
+                *self.recomputed.lock().entry(rows.slice).or_default() += rows.recomputed;
+                self.writers.write(Slices::group(rows.slice), &rows.batch, job)
+            })
+        })
+    }
+}

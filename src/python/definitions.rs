@@ -1,0 +1,41 @@
+//! Lets the Python constructors use the core's validation.
+
+use pyo3::prelude::*;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::json::{Json, parse};
+use crate::definition::{Feature, Function, OfflineStoreConfig, Operator, Source, SourceLateness, Trigger, Window};
+use crate::error::{Error, Result, without_panics};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Definition {
+    Feature(Box<Feature>),
+    Function(Function),
+    Lateness(SourceLateness),
+    OfflineStore(OfflineStoreConfig),
+    Operator(Operator),
+    Source(Source),
+    Trigger(Trigger),
+    Window(Window),
+}
+
+/// Checks `{role: definition}`, and returns the fields that the core has filled in.
+#[pyfunction]
+pub fn validated(definition: &str) -> Result<Json<Value>> {
+    let checked = || {
+        match parse(definition)? {
+            Definition::Feature(feature) => return Ok(json!({"name": feature.validated()?.name})),
+            Definition::Trigger(trigger) => return serde_json::to_value(trigger.validated()?).map_err(Error::from),
+            Definition::Function(function) => function.validate()?,
+            Definition::Lateness(lateness) => lateness.validate()?,
+            Definition::OfflineStore(config) => config.validate()?,
+            Definition::Operator(operator) => operator.validate()?,
+            Definition::Source(source) => source.validate()?,
+            Definition::Window(window) => window.validate()?,
+        }
+        Ok(json!({}))
+    };
+    without_panics(checked).map(Json)
+}

@@ -1,0 +1,27 @@
+//! The one mapping from the core's errors to Python's.
+
+use pyo3::exceptions::{PyKeyboardInterrupt, PyTimeoutError};
+use pyo3::prelude::*;
+
+use crate::error::Error;
+
+pyo3::import_exception!(transom.errors, AlreadyExists);
+pyo3::import_exception!(transom.errors, InvalidParameterValue);
+pyo3::import_exception!(transom.errors, NotFound);
+pyo3::import_exception!(transom.errors, OperationFailed);
+pyo3::import_exception!(transom.errors, PermissionDenied);
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        match error {
+            Error::Invalid(_) => InvalidParameterValue::new_err(message),
+            Error::NotFound(_) => NotFound::new_err(message),
+            Error::AlreadyExists(_) => AlreadyExists::new_err(message),
+            Error::PermissionDenied(_) => PermissionDenied::new_err(message),
+            Error::Failed(_) => OperationFailed::new_err(message),
+            Error::Timeout(_) => PyTimeoutError::new_err(message),
+            Error::Interrupted => PyKeyboardInterrupt::new_err(message),
+        }
+    }
+}

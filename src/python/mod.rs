@@ -1,0 +1,23 @@
+//! The private module `transom._native`: convert arguments, release the GIL, make one call, wrap the result.
+//!
+//! Rows cross as Arrow. Definitions, requests and reports cross as JSON, in the serde form of `crate::definition`.
+
+mod call;
+mod definitions;
+mod errors;
+mod frame;
+mod json;
+mod workspace;
+
+use pyo3::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<frame::Frame>()?;
+    module.add_class::<workspace::Workspace>()?;
+    module.add_function(wrap_pyfunction!(definitions::validated, module)?)
+}

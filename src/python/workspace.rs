@@ -1,0 +1,169 @@
+//! One binding per method of the core's workspace.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+
+use super::call::interruptible;
+use super::frame::{Frame, Stream};
+use super::json::Json;
+use crate::definition::{
+    BackfillRequest, BackfillStatus, Feature, FeatureRef, MaterializeRequest, MaterializedFeature, RefreshResult,
+};
+use crate::error::{Result, without_panics};
+use crate::time::{Micros, real_now};
+use crate::{Job, Settings, TableRows};
+
+#[pyclass(frozen, module = "transom._native")]
+pub struct Workspace {
+    core: crate::Workspace,
+    /// Returns microseconds.
+    clock: Option<Py<PyAny>>,
+}
+
+impl Workspace {
+    fn call<T: Send>(&self, py: Python, work: impl FnOnce(&crate::Workspace, &Job) -> Result<T> + Send) -> PyResult<T> {
+        let now = self.clock.as_ref().map_or_else(|| Ok(real_now()), |clock| clock.call0(py)?.extract(py))?;
+        let job = self.core.job(now);
+        interruptible(py, &job, || work(&self.core, &job))
+    }
+}
+
+#[pymethods]
+impl Workspace {
+    #[new]
+    #[pyo3(signature = (folder, principal, clock=None, memory_limit=None, worker_command=Vec::new(), package_folder=None))]
+    fn new(
+        py: Python,
+        folder: PathBuf,
+        principal: String,
+        clock: Option<Py<PyAny>>,
+        memory_limit: Option<i64>,
+        worker_command: Vec<OsString>,
+        package_folder: Option<PathBuf>,
+    ) -> Result<Self> {
+        let memory_limit = memory_limit.map(|bytes| bytes.max(0) as usize);
+        let settings = Settings { principal, memory_limit, worker_command, package_folder };
+        Ok(Self { core: py.detach(|| without_panics(|| crate::Workspace::open(&folder, settings)))?, clock })
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.core.folder().to_owned()
+    }
+
+    fn write_table(
+        &self,
+        py: Python,
+        name: &str,
+        rows: Stream,
+        mode: &str,
+        partition_by: Option<Vec<String>>,
+    ) -> PyResult<()> {
+        self.call(py, |core, job| core.write_table(name, TableRows::Stream(rows.0), mode, partition_by.as_deref(), job))
+    }
+
+    fn write_parquet(
+        &self,
+        py: Python,
+        name: &str,
+        path: PathBuf,
+        mode: &str,
+        partition_by: Option<Vec<String>>,
+    ) -> PyResult<()> {
+        self.call(py, |core, job| core.write_table(name, TableRows::Parquet(path), mode, partition_by.as_deref(), job))
+    }
+
+    fn register_table(&self, py: Python, name: &str, location: PathBuf) -> PyResult<()> {
+        self.call(py, |core, _| core.register_table(name, &location))
+    }
+
+    fn read_table(&self, py: Python, name: &str, version: Option<i64>) -> PyResult<Frame> {
+        self.call(py, |core, job| core.read_table(name, version, job).map(Frame))
+    }
+
+    fn table_location(&self, py: Python, name: &str) -> PyResult<OsString> {
+        self.call(py, |core, _| core.table_location(name).map(PathBuf::into_os_string))
+    }
+
+    fn register_feature(
+        &self,
+        py: Python,
+        feature: Json<Feature>,
+        catalog: &str,
+        schema: &str,
+    ) -> PyResult<Json<Feature>> {
+        self.call(py, |core, _| core.register_feature(feature.0, catalog, schema).map(Json))
+    }
+
+    fn get_feature(&self, py: Python, name: &str) -> PyResult<Json<Feature>> {
+        self.call(py, |core, _| core.get_feature(name).map(Json))
+    }
+
+    fn list_features(&self, py: Python, catalog: &str, schema: &str) -> PyResult<Json<Vec<Feature>>> {
+        self.call(py, |core, _| core.list_features(catalog, schema).map(Json))
+    }
+
+    fn delete_feature(&self, py: Python, name: &str, cascade: bool) -> PyResult<()> {
+        self.call(py, |core, job| core.delete_feature(name, cascade, job))
+    }
+
+    fn materialize_features(
+        &self,
+        py: Python,
+        request: Json<MaterializeRequest>,
+    ) -> PyResult<Json<Vec<MaterializedFeature>>> {
+        self.call(py, |core, job| core.materialize_features(&request.0, job).map(Json))
+    }
+
+    fn list_materialized_features(
+        &self,
+        py: Python,
+        feature: Option<&str>,
+        most: i64,
+    ) -> PyResult<Json<Vec<MaterializedFeature>>> {
+        self.call(py, |core, _| core.list_materialized_features(feature, most).map(Json))
+    }
+
+    fn delete_materialized_feature(&self, py: Python, id: &str) -> PyResult<()> {
+        self.call(py, |core, job| core.delete_materialized_feature(id, job))
+    }
+
+    fn refresh_features(
+        &self,
+        py: Python,
+        features: Json<Option<Vec<FeatureRef>>>,
+        full: bool,
+    ) -> PyResult<Json<Vec<RefreshResult>>> {
+        self.call(py, |core, job| core.refresh_features(features.0.as_deref(), full, job).map(Json))
+    }
+
+    fn backfill_features(&self, py: Python, request: Json<BackfillRequest>) -> PyResult<Json<BackfillStatus>> {
+        self.call(py, |core, job| core.backfill_features(&request.0, job).map(Json))
+    }
+
+    fn get_backfill(&self, py: Python, name: &str) -> PyResult<Json<BackfillStatus>> {
+        self.call(py, |core, _| core.get_backfill(name).map(Json))
+    }
+
+    fn list_backfills(&self, py: Python, feature: Option<&str>) -> PyResult<Json<Vec<BackfillStatus>>> {
+        self.call(py, |core, _| core.list_backfills(feature).map(Json))
+    }
+
+    fn wait_for_backfill(
+        &self,
+        py: Python,
+        name: &str,
+        timeout: Json<Option<Micros>>,
+    ) -> PyResult<Json<BackfillStatus>> {
+        self.call(py, |core, job| core.wait_for_backfill(name, timeout.0, job).map(Json))
+    }
+
+    fn cancel_backfill(&self, py: Python, name: &str) -> PyResult<Json<BackfillStatus>> {
+        self.call(py, |core, _| core.cancel_backfill(name).map(Json))
+    }
+
+    fn run_backfill(&self, py: Python, id: &str) -> PyResult<()> {
+        self.call(py, |core, _| core.run_backfill(id))
+    }
+}

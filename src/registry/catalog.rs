@@ -1,0 +1,124 @@
+//! Tables, features and materializations.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::to_string;
+
+use super::Session;
+use crate::definition::{Feature, FullName, Labels, OfflineStoreConfig, Trigger};
+use crate::error::{Error, Result, did_you_mean};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TableRecord {
+    pub name: FullName,
+    pub kind: TableKind,
+    /// Relative if it is inside the workspace, so that the workspace can move.
+    pub location: PathBuf,
+    pub owner: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum TableKind {
+    Managed,
+    Registered,
+    Offline,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FeatureRecord {
+    pub feature: Feature,
+    pub owner: String,
+}
+
+/// One feature in one store. How far it is materialized is in the table, not here.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Materialization {
+    pub id: String,
+    pub feature: FullName,
+    pub table: FullName,
+    pub config: OfflineStoreConfig,
+    pub trigger: Trigger,
+    pub labels: Labels,
+    pub owner: String,
+    pub latest_backfill: Option<String>,
+}
+
+impl Session<'_> {
+    /// The error for a name that is not among `keys`, with the nearest that is.
+    pub(super) fn missing(&self, kind: &str, name: &FullName, keys: &str, way_out: &str) -> Error {
+        let keys = self.texts(keys, []).unwrap_or_default();
+        // A shared catalog and schema would make any two short names look alike.
+        let is_near = |key: &&String| {
+            key.rsplit('.').next().is_some_and(|object| !did_you_mean(name.object(), [object]).is_empty())
+        };
+        let hint = did_you_mean(&name.key(), keys.iter().filter(is_near));
+        Error::NotFound(format!("there is no {kind} `{name}`.{}", if hint.is_empty() { way_out } else { &hint }))
+    }
+
+    pub fn find_table(&self, name: &FullName) -> Result<Option<TableRecord>> {
+        Ok(self.records("SELECT record FROM tables WHERE key = ?", [name.key()])?.pop())
+    }
+
+    pub fn table(&self, name: &FullName) -> Result<TableRecord> {
+        let way_out = " Make it with `write_table` or `register_table`.";
+        self.find_table(name)?.ok_or_else(|| self.missing("table", name, "SELECT key FROM tables", way_out))
+    }
+
+    pub fn insert_table(&self, table: &TableRecord) -> Result<()> {
+        self.execute("INSERT INTO tables VALUES (?, ?)", [table.name.key(), to_string(table)?])
+    }
+
+    pub fn delete_table(&self, name: &FullName) -> Result<()> {
+        self.execute("DELETE FROM tables WHERE key = ?", [name.key()])
+    }
+
+    pub fn find_feature(&self, name: &FullName) -> Result<Option<FeatureRecord>> {
+        Ok(self.records("SELECT record FROM features WHERE key = ?", [name.key()])?.pop())
+    }
+
+    pub fn feature(&self, name: &FullName) -> Result<Feature> {
+        let missing = || self.missing("feature", name, "SELECT key FROM features", " Make it with `create_feature`.");
+        Ok(self.find_feature(name)?.ok_or_else(missing)?.feature)
+    }
+
+    pub fn features_in(&self, namespace: &str) -> Result<Vec<FeatureRecord>> {
+        self.records("SELECT record FROM features WHERE namespace = ? ORDER BY key", [namespace])
+    }
+
+    pub fn insert_feature(&self, name: &FullName, record: &FeatureRecord) -> Result<()> {
+        self.execute("INSERT INTO features VALUES (?, ?, ?)", [&name.key(), name.namespace(), &to_string(record)?])
+    }
+
+    pub fn delete_feature(&self, name: &FullName) -> Result<()> {
+        self.execute("DELETE FROM features WHERE key = ?", [name.key()])
+    }
+
+    /// All of them, oldest first.
+    pub fn materializations(&self) -> Result<Vec<Materialization>> {
+        self.records("SELECT record FROM materializations ORDER BY rowid", [])
+    }
+
+    pub fn materializations_of(&self, feature: &FullName) -> Result<Vec<Materialization>> {
+        self.records("SELECT record FROM materializations WHERE feature = ? ORDER BY rowid", [feature.key()])
+    }
+
+    pub fn materializations_in(&self, table: &FullName) -> Result<Vec<Materialization>> {
+        self.records("SELECT record FROM materializations WHERE table_key = ? ORDER BY rowid", [table.key()])
+    }
+
+    pub fn find_materialization(&self, id: &str) -> Result<Option<Materialization>> {
+        Ok(self.records("SELECT record FROM materializations WHERE id = ?", [id])?.pop())
+    }
+
+    pub fn put_materialization(&self, record: &Materialization) -> Result<()> {
+        self.execute(
+            "INSERT INTO materializations VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+            [&record.id, &record.feature.key(), &record.table.key(), &to_string(record)?],
+        )
+    }
+
+    pub fn delete_materialization(&self, id: &str) -> Result<()> {
+        self.execute("DELETE FROM materializations WHERE id = ?", [id])
+    }
+}

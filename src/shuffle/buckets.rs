@@ -1,0 +1,237 @@
+//! Rows split by key hash, in memory while they fit and in an unnamed file after that.
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array, new_empty_array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{concat, concat_batches, filter_record_batch, take_record_batch};
+use arrow::datatypes::{DataType, Int64Type};
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use parking_lot::Mutex;
+
+use super::keys::{Entities, stable_hashes};
+use crate::columns::counting_sort;
+use crate::error::{Context, Result};
+use crate::intervals::Intervals;
+use crate::job::Job;
+use crate::runtime::threads;
+use crate::time::Micros;
+use crate::window::Grouping;
+
+/// A bucket of this many rows is swept inside the processor's cache.
+const ROWS_PER_BUCKET: u64 = 1 << 16;
+/// More buckets than this make each one's share of a batch too small to handle cheaply.
+const MAX_BUCKETS: u64 = 1 << 10;
+/// Spilling less than this at a time would cost more in bookkeeping than it frees.
+const LEAST_SPILL_BYTES: usize = 256 << 10;
+
+/// Rows as the shuffle moves them.
+pub struct Rows {
+    /// Encoded by a [`super::KeyCodec`].
+    pub keys: ArrayRef,
+    pub times: Int64Array,
+    pub values: Vec<ArrayRef>,
+}
+
+pub struct Buckets {
+    count: usize,
+    value_types: Vec<DataType>,
+    spill_folder: PathBuf,
+    held: Mutex<Held>,
+    spills: Mutex<Vec<Spill>>,
+    /// The times from the earliest row to the latest.
+    span: Mutex<Intervals>,
+}
+
+#[derive(Default)]
+struct Held {
+    chunks: Vec<Chunk>,
+    bytes: usize,
+}
+
+/// A batch of key, time and values, ordered by bucket.
+struct Chunk {
+    batch: RecordBatch,
+    starts: Vec<u32>,
+    first_time: Micros,
+    row_bytes: usize,
+}
+
+/// One Arrow stream per bucket, end to end.
+struct Spill {
+    file: File,
+    starts: Vec<u64>,
+}
+
+/// One bucket's rows, with their entities numbered.
+pub struct Loaded {
+    entities: Vec<u32>,
+    times: Vec<Micros>,
+    pub values: Vec<ArrayRef>,
+}
+
+impl Loaded {
+    pub fn grouping(&self, entities: &Entities) -> Grouping {
+        Grouping::new(&self.entities, &self.times, entities.count())
+    }
+}
+
+impl Chunk {
+    fn part(&self, bucket: usize) -> Option<RecordBatch> {
+        let (start, end) = (self.starts[bucket] as usize, self.starts[bucket + 1] as usize);
+        (start < end).then(|| self.batch.slice(start, end - start))
+    }
+}
+
+impl Buckets {
+    /// How many buckets suit about `rows` rows.
+    pub fn count_for(rows: u64) -> Result<usize> {
+        let for_threads = (rows / 1024).min(4 * threads()? as u64);
+        Ok((rows / ROWS_PER_BUCKET).max(for_threads).clamp(1, MAX_BUCKETS) as usize)
+    }
+
+    pub fn new(count: usize, value_types: Vec<DataType>, spill_folder: &Path) -> Self {
+        let spill_folder = spill_folder.to_owned();
+        Self {
+            count,
+            value_types,
+            spill_folder,
+            held: Mutex::default(),
+            spills: Mutex::default(),
+            span: Mutex::default(),
+        }
+    }
+
+    /// Adds the rows that have a key and a time in `wanted`. Any thread may call it.
+    pub fn add(&self, rows: Rows, wanted: &Intervals, job: &Job) -> Result<()> {
+        let times = rows.times.values();
+        let nulls = NullBuffer::union(rows.keys.nulls(), rows.times.nulls());
+        let (least, greatest) =
+            times.iter().fold((Micros::MAX, Micros::MIN), |(a, b), &time| (a.min(time), b.max(time)));
+        let span = least..greatest.saturating_add(1);
+        let discarded = self.count as u32;
+        let mut buckets: Vec<u32> =
+            stable_hashes(&rows.keys).iter().map(|hash| (((hash >> 32) * self.count as u64) >> 32) as u32).collect();
+        if nulls.is_some() || !wanted.covers(&span) {
+            for (row, bucket) in buckets.iter_mut().enumerate() {
+                let is_wanted = wanted.contains(times[row]) && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+                *bucket = if is_wanted { *bucket } else { discarded };
+            }
+        }
+        let (mut order, starts) = counting_sort(&buckets, self.count + 1);
+        order.truncate(starts[self.count] as usize);
+        let Some(first_time) = order.first().map(|&row| times[row as usize]) else { return Ok(()) };
+        let columns = [rows.keys, Arc::new(rows.times)].into_iter().chain(rows.values);
+        let batch = RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?;
+        let batch = take_record_batch(&batch, &UInt32Array::from(order))?;
+        {
+            let mut all = self.span.lock();
+            *all = all.union(&wanted.intersect(&span.into())).hull().map(Intervals::from).unwrap_or_default();
+        }
+        let mut held = self.held.lock();
+        held.bytes += batch.get_array_memory_size() + size_of_val(&starts[..]);
+        held.chunks.push(Chunk {
+            row_bytes: batch.get_array_memory_size() / batch.num_rows(),
+            batch,
+            starts,
+            first_time,
+        });
+        // A job has two sets of buckets, and needs the rest to sweep and to write.
+        if held.bytes > (job.memory_limit() / 4).max(LEAST_SPILL_BYTES) {
+            let spill = self.spill(std::mem::take(&mut *held).chunks);
+            self.spills.lock().push(spill.context(|| format!("spilling to {}", self.spill_folder.display()))?);
+        }
+        Ok(())
+    }
+
+    fn spill(&self, mut chunks: Vec<Chunk>) -> Result<Spill> {
+        chunks.sort_by_key(|chunk| chunk.first_time);
+        let mut spill = Spill { file: tempfile::tempfile_in(&self.spill_folder)?, starts: vec![0] };
+        for bucket in 0..self.count {
+            let parts: Vec<RecordBatch> = chunks.iter().filter_map(|chunk| chunk.part(bucket)).collect();
+            let mut bytes = Vec::new();
+            if let Some(schema) = parts.first().map(RecordBatch::schema) {
+                let mut writer = StreamWriter::try_new(&mut bytes, &schema)?;
+                for some in parts.chunks(64) {
+                    writer.write(&concat_batches(&schema, some)?)?;
+                }
+                writer.finish()?;
+            }
+            spill.file.write_all(&bytes)?;
+            spill.starts.push(spill.starts[bucket] + bytes.len() as u64);
+        }
+        Ok(spill)
+    }
+
+    /// Ends the adding. Putting the chunks in time order spares most entities a sort.
+    pub fn seal(mut self) -> SealedBuckets {
+        let mut chunks = std::mem::take(self.held.get_mut()).chunks;
+        chunks.sort_by_key(|chunk| chunk.first_time);
+        let spills = std::mem::take(self.spills.get_mut());
+        SealedBuckets {
+            span: self.span.get_mut().hull(),
+            count: self.count,
+            value_types: self.value_types,
+            chunks,
+            spills,
+        }
+    }
+}
+
+/// Buckets that any number of threads can read.
+pub struct SealedBuckets {
+    pub count: usize,
+    /// Holds the time of every row.
+    pub span: Option<Range<Micros>>,
+    value_types: Vec<DataType>,
+    chunks: Vec<Chunk>,
+    spills: Vec<Spill>,
+}
+
+impl SealedBuckets {
+    /// About how many bytes a bucket's rows take.
+    pub fn bytes(&self, bucket: usize) -> usize {
+        let held = self.chunks.iter().map(|chunk| {
+            let rows = (chunk.starts[bucket + 1] - chunk.starts[bucket]) as usize;
+            rows * chunk.row_bytes
+        });
+        let spilled = self.spills.iter().map(|spill| (spill.starts[bucket + 1] - spill.starts[bucket]) as usize);
+        held.chain(spilled).sum()
+    }
+
+    /// A bucket's rows: all of them, or those with a time in `only`.
+    pub fn load(&self, bucket: usize, only: Option<&Intervals>, entities: &mut Entities) -> Result<Loaded> {
+        let mut loaded = Loaded { entities: Vec::new(), times: Vec::new(), values: Vec::new() };
+        let mut values: Vec<Vec<ArrayRef>> = vec![Vec::new(); self.value_types.len()];
+        let mut keep = |mut batch: RecordBatch| -> Result<()> {
+            if let Some(only) = only {
+                let wanted =
+                    BooleanArray::from_unary(batch.column(1).as_primitive::<Int64Type>(), |time| only.contains(time));
+                batch = filter_record_batch(&batch, &wanted)?;
+            }
+            entities.number(batch.column(0), &mut loaded.entities);
+            loaded.times.extend_from_slice(batch.column(1).as_primitive::<Int64Type>().values());
+            values.iter_mut().zip(&batch.columns()[2..]).for_each(|(parts, part)| parts.push(part.clone()));
+            Ok(())
+        };
+        for spill in &self.spills {
+            let mut bytes = vec![0; (spill.starts[bucket + 1] - spill.starts[bucket]) as usize];
+            spill.file.read_exact_at(&mut bytes, spill.starts[bucket])?;
+            if !bytes.is_empty() {
+                StreamReader::try_new(&bytes[..], None)?.try_for_each(|batch| keep(batch?))?;
+            }
+        }
+        self.chunks.iter().filter_map(|chunk| chunk.part(bucket)).try_for_each(&mut keep)?;
+        for (parts, data_type) in values.into_iter().zip(&self.value_types) {
+            let parts: Vec<&dyn Array> = parts.iter().map(AsRef::as_ref).collect();
+            loaded.values.push(if parts.is_empty() { new_empty_array(data_type) } else { concat(&parts)? });
+        }
+        Ok(loaded)
+    }
+}

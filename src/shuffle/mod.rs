@@ -1,0 +1,7 @@
+//! Brings each entity's rows together: split by key hash into buckets that can spill, then number the entities.
+
+mod buckets;
+mod keys;
+
+pub use buckets::{Buckets, Rows, SealedBuckets};
+pub use keys::{Entities, KeyCodec};

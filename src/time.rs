@@ -1,0 +1,77 @@
+//! Instants and durations, both in microseconds, and the grid of boundaries that windows end on.
+
+use std::ops::Range;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde::{Deserialize, Serialize};
+
+/// Microseconds: since 1970-01-01 UTC for an instant. The extremes stand for "no bound", so arithmetic saturates.
+pub type Micros = i64;
+
+pub const SECOND: Micros = 1_000_000;
+pub const MINUTE: Micros = 60 * SECOND;
+pub const HOUR: Micros = 60 * MINUTE;
+pub const DAY: Micros = 24 * HOUR;
+
+/// The instants that a Python `datetime` can hold: the years 1 to 9999.
+pub const CALENDAR: Range<Micros> = -719_162 * DAY..2_932_897 * DAY;
+
+/// The machine's clock. Feature and schedule decisions use [`crate::Job::now`] instead.
+#[expect(clippy::disallowed_methods)]
+pub fn real_now() -> Micros {
+    Utc::now().timestamp_micros()
+}
+
+/// A duration in the largest unit that divides it: `7d`, `90m`.
+pub fn duration_text(duration: Micros) -> String {
+    let units = [(DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (SECOND, "s"), (1000, "ms")];
+    let (size, unit) = units.into_iter().find(|(size, _)| duration % size == 0).unwrap_or((1, "us"));
+    format!("{}{unit}", duration / size)
+}
+
+/// An instant in RFC 3339.
+pub fn instant_text(instant: Micros) -> String {
+    DateTime::from_timestamp_micros(instant)
+        .map_or_else(|| format!("{instant} us"), |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
+}
+
+/// The boundaries `offset + k * period`, numbered by `k`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Grid {
+    pub period: Micros,
+    pub offset: Micros,
+}
+
+impl Grid {
+    pub fn boundary(self, number: i64) -> Micros {
+        number.saturating_mul(self.period).saturating_add(self.offset)
+    }
+
+    /// The number of the last boundary at or before `time`.
+    pub fn at_or_before(self, time: Micros) -> i64 {
+        time.saturating_sub(self.offset).div_euclid(self.period)
+    }
+
+    /// The number of the first boundary at or after `time`.
+    pub fn at_or_after(self, time: Micros) -> i64 {
+        self.at_or_before(time.saturating_sub(1)).saturating_add(1)
+    }
+
+    pub fn floor(self, time: Micros) -> Micros {
+        self.boundary(self.at_or_before(time))
+    }
+
+    pub fn ceil(self, time: Micros) -> Micros {
+        self.boundary(self.at_or_after(time))
+    }
+
+    /// The numbers of the boundaries whose windows of `length` overlap `times`.
+    pub fn windows_over(self, times: &Range<Micros>, length: Micros) -> Range<i64> {
+        self.at_or_before(times.start).saturating_add(1)..self.at_or_after(times.end.saturating_add(length))
+    }
+
+    /// The times that the windows of `length` ending at the boundaries `numbers` read.
+    pub fn times_under(self, numbers: &Range<i64>, length: Micros) -> Range<Micros> {
+        self.boundary(numbers.start).saturating_sub(length)..self.boundary(numbers.end - 1)
+    }
+}

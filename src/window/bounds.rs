@@ -1,0 +1,119 @@
+//! Works out which rows make each pane and which panes make each window. No values are touched here.
+
+use std::ops::Range;
+
+use super::{Grouping, Questions};
+use crate::time::{Grid, Micros};
+
+/// The panes that hold rows, for every run of questions in turn.
+pub struct Panes {
+    /// Where each pane begins in time.
+    starts: Vec<Micros>,
+    /// Each pane's positions in the timeline.
+    pub rows: Vec<Range<u32>>,
+    /// Each run's panes.
+    runs: Vec<Range<usize>>,
+    offset: Micros,
+}
+
+impl Panes {
+    /// Leaves out the rows that no window of up to `longest` can see.
+    pub fn cut(grouping: &Grouping, questions: &Questions, grid: Grid, longest: Micros) -> Self {
+        let mut panes = Self { starts: Vec::new(), rows: Vec::new(), runs: Vec::new(), offset: grid.offset };
+        for (entity, asked) in &questions.runs {
+            let seen = questions.ends[asked.start].saturating_sub(longest)..questions.ends[asked.end - 1];
+            let positions = grouping.positions_in(*entity, seen);
+            let first_pane = panes.starts.len();
+            let mut position = positions.start;
+            while position < positions.end {
+                let (first, start) = (position, grid.floor(grouping.times[position]));
+                position += 1;
+                while position < positions.end && grouping.times[position] < start + grid.period {
+                    position += 1;
+                }
+                panes.starts.push(start);
+                panes.rows.push(first as u32..position as u32);
+            }
+            panes.runs.push(first_pane..panes.starts.len());
+        }
+        panes
+    }
+}
+
+/// One window, as two states to merge. Pane `p` is written `p + 1`, and 0 is the empty state.
+#[derive(Clone, Copy)]
+pub struct Cover {
+    /// The window holds this pane and the rest of its block.
+    pub tail: u32,
+    /// The window holds this pane and those before it in its block.
+    pub head: u32,
+}
+
+/// How the windows of one length lie over the panes.
+pub struct Blocks {
+    /// For each pane, whether it is the first of its block; and a last `true`.
+    pub opens: Vec<bool>,
+    /// One per question.
+    pub covers: Vec<Cover>,
+}
+
+impl Blocks {
+    pub fn lay(panes: &Panes, questions: &Questions, length: Micros) -> Self {
+        let mut blocks =
+            Self { opens: vec![true; panes.starts.len() + 1], covers: Vec::with_capacity(questions.ends.len()) };
+        let cuts = Grid { period: length, offset: panes.offset };
+        for (run, (_, asked)) in panes.runs.iter().zip(&questions.runs) {
+            let starts = &panes.starts[..run.end];
+            let mut cut = LastCut::new(cuts);
+            for pane in run.clone() {
+                let block_start = cut.at(starts[pane]);
+                blocks.opens[pane] = pane == run.start || starts[pane - 1] < block_start;
+            }
+            let mut cut = LastCut::new(cuts);
+            let (mut first, mut after) = (run.start, run.start);
+            for &end in &questions.ends[asked.clone()] {
+                first = advance(starts, first, end.saturating_sub(length));
+                after = advance(starts, after, end);
+                let cut = cut.at(end);
+                let has_tail = first < after && starts[first] < cut;
+                let has_head = first < after && starts[after - 1] >= cut;
+                let (tail, head) = (if has_tail { first + 1 } else { 0 }, if has_head { after } else { 0 });
+                blocks.covers.push(Cover { tail: tail as u32, head: head as u32 });
+            }
+        }
+        blocks
+    }
+}
+
+/// The first position from `position` on whose time is not before `bound`.
+#[inline]
+pub fn advance(times: &[Micros], mut position: usize, bound: Micros) -> usize {
+    let is_before = |position: usize| times.get(position).is_some_and(|&time| time < bound);
+    // The usual step is of none or one, which a branch cannot predict.
+    position += usize::from(is_before(position));
+    while is_before(position) {
+        position += 1;
+    }
+    position
+}
+
+/// `Grid::floor` for ascending times, which divides only when a block ends.
+struct LastCut {
+    cuts: Grid,
+    block: Range<Micros>,
+}
+
+impl LastCut {
+    fn new(cuts: Grid) -> Self {
+        Self { cuts, block: Micros::MIN..Micros::MIN }
+    }
+
+    #[inline]
+    fn at(&mut self, time: Micros) -> Micros {
+        if time >= self.block.end {
+            let start = self.cuts.floor(time);
+            self.block = start..start.saturating_add(self.cuts.period);
+        }
+        self.block.start
+    }
+}

@@ -1,0 +1,70 @@
+//! The window kernel: rows grouped by entity and ordered by time in, one value per window out.
+//!
+//! Time is cut into blocks one window long, aligned to the epoch plus the window's offset. Any window is then the
+//! tail of one block and the head of the next, so a backward scan, a forward scan and one merge give each value in
+//! constant time. The cuts do not depend on which windows are asked for, so every path gives the same bits.
+
+mod bounds;
+mod sweep;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::ops::Range;
+
+use arrow::buffer::NullBuffer;
+pub use sweep::evaluate;
+pub use timeline::{Grouping, Timeline};
+
+use crate::definition::{OperatorKind, Window};
+use crate::time::{Grid, Micros};
+
+/// The windows to evaluate, by where they end.
+#[derive(Debug, Default)]
+pub struct Questions {
+    /// An entity, and its part of `ends`. The parts follow each other and none is empty.
+    pub runs: Vec<(usize, Range<usize>)>,
+    /// Ascending within a run, and on the grid of every window asked about.
+    pub ends: Vec<Micros>,
+}
+
+impl Questions {
+    pub fn ask(&mut self, entity: usize, ends: impl IntoIterator<Item = Micros>) {
+        let first = self.ends.len();
+        self.ends.extend(ends);
+        if self.ends.len() > first {
+            self.runs.push((entity, first..self.ends.len()));
+        }
+    }
+}
+
+/// One column of answers.
+pub struct Measure<'a> {
+    /// For errors.
+    pub name: &'a str,
+    /// A position among the timeline's inputs.
+    pub input: usize,
+    pub operator: OperatorKind,
+    pub shape: Shape,
+    /// The answer is null wherever this is.
+    pub wanted: Option<NullBuffer>,
+}
+
+/// All that the kernel needs to know of a window. Its ordering keeps together the shapes that share panes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    /// The widest slices of time that no window cuts through.
+    panes: Grid,
+    length: Micros,
+}
+
+impl Shape {
+    pub fn of(window: &Window) -> Self {
+        let Grid { mut period, offset } = window.grid();
+        let mut rest = window.length();
+        while rest > 0 {
+            (period, rest) = (rest, period % rest);
+        }
+        Self { panes: Grid { period, offset }, length: window.length() }
+    }
+}

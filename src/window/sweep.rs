@@ -1,0 +1,92 @@
+//! Folds rows into panes, scans the blocks both ways and merges two states per window.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, NullArray};
+use arrow::buffer::NullBuffer;
+use arrow::compute::nullif;
+
+use super::bounds::{Blocks, Panes};
+use super::{Measure, Questions, Timeline};
+use crate::aggregate::{Algebra, Family, WithAlgebra};
+use crate::error::{Context, Result};
+use crate::time::Micros;
+
+/// Positions among the measures, by window length.
+type ByLength = BTreeMap<Micros, Vec<usize>>;
+
+/// One column per measure, with one value per question.
+pub fn evaluate(timeline: &Timeline, questions: &Questions, measures: &[Measure]) -> Result<Vec<ArrayRef>> {
+    let mut sharing: BTreeMap<_, BTreeMap<_, ByLength>> = BTreeMap::new();
+    for (index, measure) in measures.iter().enumerate() {
+        let states = sharing.entry(measure.shape.panes).or_default();
+        let lengths = states.entry((measure.input, Family::of(measure.operator))).or_default();
+        lengths.entry(measure.shape.length).or_default().push(index);
+    }
+    let mut answers = vec![std::sync::Arc::new(NullArray::new(0)) as ArrayRef; measures.len()];
+    for (grid, states) in sharing {
+        let lengths = || states.values().flat_map(|lengths| lengths.keys().copied());
+        let panes = Panes::cut(&timeline.grouping, questions, grid, lengths().max().unwrap_or(0));
+        let mut blocks = BTreeMap::new();
+        for length in lengths() {
+            blocks.entry(length).or_insert_with(|| Blocks::lay(&panes, questions, length));
+        }
+        for ((input, family), lengths) in &states {
+            let input = &timeline.inputs[*input];
+            let nulls = input.values().logical_nulls().filter(|nulls| nulls.null_count() > 0);
+            let sweep = Sweep { panes: &panes, blocks: &blocks, nulls, lengths, measures, answers: &mut answers };
+            input.apply(*family, sweep)?;
+        }
+    }
+    Ok(answers)
+}
+
+/// All the measures that share one column's pane states.
+struct Sweep<'a> {
+    panes: &'a Panes,
+    blocks: &'a BTreeMap<Micros, Blocks>,
+    nulls: Option<NullBuffer>,
+    lengths: &'a ByLength,
+    measures: &'a [Measure<'a>],
+    answers: &'a mut [ArrayRef],
+}
+
+impl WithAlgebra for Sweep<'_> {
+    fn run<A: Algebra>(self, algebra: &A) -> Result<()> {
+        let fold = |rows: &std::ops::Range<u32>| {
+            let present = (rows.start as usize..rows.end as usize)
+                .filter(|&row| self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
+            present.fold(A::EMPTY, |state, row| algebra.add(state, row))
+        };
+        let panes: Vec<A::State> = self.panes.rows.iter().map(fold).collect();
+        let (mut heads, mut tails) = (vec![A::EMPTY; panes.len() + 1], vec![A::EMPTY; panes.len() + 1]);
+        for (length, sharing) in self.lengths {
+            let Blocks { opens, covers } = &self.blocks[length];
+            let mut state = A::EMPTY;
+            for ((head, &pane), &opens) in heads[1..].iter_mut().zip(&panes).zip(opens) {
+                state = if opens { pane } else { A::merge(state, pane) };
+                *head = state;
+            }
+            for ((tail, &pane), &closes) in tails[1..].iter_mut().zip(&panes).zip(&opens[1..]).rev() {
+                state = if closes { pane } else { A::merge(pane, state) };
+                *tail = state;
+            }
+            let windows: Vec<A::State> =
+                covers.iter().map(|cover| A::merge(tails[cover.tail as usize], heads[cover.head as usize])).collect();
+            for &index in sharing {
+                let Measure { name, operator, wanted, .. } = &self.measures[index];
+                let values =
+                    algebra.finish(*operator, &windows, wanted.as_ref()).context(|| format!("feature `{name}`"))?;
+                self.answers[index] = only_wanted(values, wanted.as_ref())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn only_wanted(values: ArrayRef, wanted: Option<&NullBuffer>) -> Result<ArrayRef> {
+    match wanted {
+        Some(wanted) if wanted.null_count() > 0 => Ok(nullif(&values, &BooleanArray::from(!wanted.inner()))?),
+        _ => Ok(values),
+    }
+}

@@ -1,0 +1,218 @@
+//! Submitting, watching and cancelling backfills.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use uuid::Uuid;
+
+use super::Workspace;
+use super::features::{Registered, resolve};
+use super::runs::{materializations_of_all, tables_of};
+use crate::backfill::aligned;
+use crate::definition::{BackfillRange, BackfillRequest, BackfillState, BackfillStatus, FullName};
+use crate::error::{Error, Result, listed, refuse};
+use crate::job::Job;
+use crate::registry::{Materialization, Operation, Revocation, Session};
+use crate::time::{Grid, Micros, duration_text};
+
+const PREFIX: &str = "operations/";
+
+impl Workspace {
+    /// Checks the request, starts a worker process for it and returns.
+    pub fn backfill_features(&self, request: &BackfillRequest, job: &Job) -> Result<BackfillStatus> {
+        let request_id = request.request_key()?;
+        request.validate()?;
+        let original = |session: &Session| session.operation_by_request(request_id.as_deref());
+        if let Some(original) = self.registry.read(original)? {
+            return self.status_of(original);
+        }
+        self.settle_lost_backfills()?;
+        let (features, materializations) = self.registry.read(|session| self.check_backfill(session, request))?;
+        let id = Uuid::new_v4().to_string();
+        let is_empty = request.backfill_ranges.is_empty();
+        let operation = Operation {
+            status: BackfillStatus {
+                operation_name: format!("{PREFIX}{id}"),
+                state: if is_empty { BackfillState::Succeeded } else { BackfillState::Pending },
+                feature_full_names: features.iter().map(|feature| feature.name.clone()).collect(),
+                backfill_ranges: self.aligned_ranges(&request.backfill_ranges, &features, &materializations, job)?,
+                error: None,
+                percent_complete: if is_empty { 100.0 } else { 0.0 },
+                offline_rows_written: 0,
+                frozen_before: None,
+                labels: request.labels.clone(),
+            },
+            id,
+            request_id: request_id.clone(),
+            ranges: request.backfill_ranges.clone(),
+            tables: tables_of(&materializations),
+            principal: self.settings.principal.clone(),
+            submitted: job.now(),
+            memory_limit: job.memory_limit(),
+            revocation: None,
+        };
+        job.check()?;
+        // The lease comes first, so that no one sees the operation without one.
+        let lease = self.lease(&operation.id);
+        let log = lease.grant()?;
+        let recorded = self.registry.write(|session| {
+            if let Some(original) = original(session)? {
+                return Ok(original);
+            }
+            check_no_backfill(session, operation.status.feature_full_names.iter().filter(|_| !is_empty))?;
+            session.insert_operation(&operation)?;
+            for mut materialization in self.check_backfill(session, request)?.1 {
+                materialization.latest_backfill = Some(operation.status.operation_name.clone());
+                session.put_materialization(&materialization)?;
+            }
+            Ok(operation.clone())
+        });
+        match recorded {
+            Ok(recorded) if recorded.id == operation.id && !is_empty => self.start_worker(recorded, log),
+            other => {
+                lease.end();
+                self.status_of(other?)
+            }
+        }
+    }
+
+    fn check_backfill(
+        &self,
+        session: &Session,
+        request: &BackfillRequest,
+    ) -> Result<(Vec<Registered>, Vec<Materialization>)> {
+        let features = resolve(session, &request.features)?;
+        let materializations = materializations_of_all(session, &features)?;
+        let principal = &self.settings.principal;
+        let foreign = materializations.iter().filter(|materialization| &materialization.owner != principal);
+        let foreign: Vec<String> = foreign.map(|other| format!("`{}` by `{}`", other.feature, other.owner)).collect();
+        if !foreign.is_empty() {
+            return Err(Error::PermissionDenied(format!(
+                "only the principal who materialized a feature can backfill it, and `{principal}` did not: {}",
+                foreign.join(", ")
+            )));
+        }
+        let mut by_grid: BTreeMap<Grid, Vec<&FullName>> = BTreeMap::new();
+        for registered in &features {
+            by_grid.entry(registered.feature.on_table()?.window.grid()).or_default().push(&registered.name);
+        }
+        if by_grid.len() > 1 {
+            let group = |(grid, names): (Grid, Vec<&FullName>)| {
+                format!(
+                    "period {} with offset {}: {}",
+                    duration_text(grid.period),
+                    duration_text(grid.offset),
+                    listed(names)
+                )
+            };
+            let groups: Vec<String> = by_grid.into_iter().map(group).collect();
+            refuse!(
+                "the features of a backfill must share period and offset. Start one per group: {}",
+                groups.join("; ")
+            );
+        }
+        Ok((features, materializations))
+    }
+
+    fn aligned_ranges(
+        &self,
+        ranges: &[BackfillRange],
+        features: &[Registered],
+        materializations: &[Materialization],
+        job: &Job,
+    ) -> Result<Vec<BackfillRange>> {
+        let (mut earliest, mut latest) = (Vec::new(), Micros::MIN);
+        let mut seen = Vec::new();
+        let is_open = |range: &BackfillRange| range.start_time.is_none() || range.end_time.is_none();
+        for (registered, materialization) in
+            features.iter().zip(materializations).filter(|_| ranges.iter().any(is_open))
+        {
+            if seen.contains(&&materialization.table) {
+                continue;
+            }
+            seen.push(&materialization.table);
+            let state = self.state_of(&materialization.table)?;
+            latest = latest.max(state.materialized_through());
+            if ranges.iter().any(|range| range.start_time.is_none()) {
+                let source = self.open_source(&registered.feature.on_table()?.rows)?;
+                earliest.extend(source.earliest(state.earliest.as_ref(), job)?.map(|earliest| earliest.time));
+            }
+        }
+        Ok(aligned(ranges, features[0].feature.on_table()?.window.grid(), earliest.into_iter().min(), latest))
+    }
+
+    fn operation(&self, name: &str) -> Result<Operation> {
+        let Some(id) = name.strip_prefix(PREFIX) else {
+            refuse!("operation_name `{name}` is not of the form `{PREFIX}<id>`; `list_backfills` gives them all");
+        };
+        self.registry.read(|session| session.operation(id))
+    }
+
+    pub fn get_backfill(&self, name: &str) -> Result<BackfillStatus> {
+        self.status_of(self.operation(name)?)
+    }
+
+    /// Newest first.
+    pub fn list_backfills(&self, feature: Option<&str>) -> Result<Vec<BackfillStatus>> {
+        let feature = feature.map(FullName::parse).transpose()?;
+        let operations = self.registry.read(|session| {
+            let operations = session.operations(feature.as_ref())?;
+            feature.iter().filter(|_| operations.is_empty()).try_for_each(|name| session.feature(name).map(drop))?;
+            Ok(operations)
+        })?;
+        operations.into_iter().map(|operation| self.status_of(operation)).collect()
+    }
+
+    /// Stopping the wait, by `timeout` or through `job`, leaves the backfill running.
+    pub fn wait_for_backfill(&self, name: &str, timeout: Option<Micros>, job: &Job) -> Result<BackfillStatus> {
+        if timeout.is_some_and(|timeout| timeout < 0) {
+            refuse!("timeout must not be negative");
+        }
+        let began = Instant::now();
+        loop {
+            let status = self.get_backfill(name)?;
+            let waited = began.elapsed();
+            match (status.state, timeout) {
+                (BackfillState::Succeeded, _) => return Ok(status),
+                (BackfillState::Cancelled, _) => return Err(Error::Failed(format!("backfill `{name}` was cancelled"))),
+                (BackfillState::Failed, _) => {
+                    return Err(Error::Failed(format!(
+                        "backfill `{name}` failed: {}",
+                        status.error.unwrap_or_default()
+                    )));
+                }
+                (_, Some(timeout)) if waited >= Duration::from_micros(timeout as u64) => {
+                    return Err(Error::Timeout(format!(
+                        "backfill `{name}` is {:.0}% done after {}, and goes on; wait again, or cancel it",
+                        status.percent_complete,
+                        duration_text(timeout)
+                    )));
+                }
+                _ => job.check()?,
+            }
+            std::thread::sleep((waited / 50).clamp(Duration::from_millis(5), Duration::from_millis(100)));
+        }
+    }
+
+    /// When this returns, the backfill will write nothing more.
+    pub fn cancel_backfill(&self, name: &str) -> Result<BackfillStatus> {
+        let status = self.get_backfill(name)?;
+        if status.state.is_final() {
+            return Ok(status);
+        }
+        self.revoke(&self.operation(name)?.id, Revocation::Cancelled)
+    }
+}
+
+pub(super) fn check_no_backfill<'a>(session: &Session, features: impl IntoIterator<Item = &'a FullName>) -> Result<()> {
+    let active = session.active_operations()?;
+    let busy = features.into_iter().filter_map(|feature| {
+        let operation = active.iter().find(|operation| operation.status.feature_full_names.contains(feature))?;
+        Some(format!("`{feature}` ({})", operation.status.operation_name))
+    });
+    let busy: Vec<String> = busy.collect();
+    if busy.is_empty() {
+        return Ok(());
+    }
+    Err(Error::AlreadyExists(format!("a backfill is in progress for {}; wait for it or cancel it", busy.join(", "))))
+}

@@ -1,0 +1,68 @@
+//! The one entry to the core: resolves names, checks who may do what, and starts the jobs.
+
+mod backfills;
+mod features;
+mod materializations;
+mod runs;
+mod tables;
+mod worker;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub use tables::TableRows;
+
+use crate::error::{Context, Result, refuse};
+use crate::job::Job;
+use crate::registry::Registry;
+use crate::runtime::default_memory_limit;
+use crate::time::Micros;
+
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    pub principal: String,
+    /// In bytes. By default, half of what the machine or its cgroup allows.
+    pub memory_limit: Option<usize>,
+    /// A program and its first arguments. Given a workspace's folder and an operation's id as two more, it calls
+    /// [`Workspace::run_backfill`].
+    pub worker_command: Vec<OsString>,
+    /// Put first on the worker's `PYTHONPATH`, so that it imports the same copy of the package as its caller.
+    pub package_folder: Option<PathBuf>,
+}
+
+/// A folder that holds a registry and managed tables. Any number of processes and threads may use one at once.
+pub struct Workspace {
+    folder: PathBuf,
+    registry: Registry,
+    settings: Settings,
+    memory_limit: usize,
+}
+
+impl Workspace {
+    /// Opens the workspace in `folder`, and creates it if there is none.
+    pub fn open(folder: &Path, settings: Settings) -> Result<Self> {
+        if settings.memory_limit == Some(0) {
+            refuse!("memory_limit is a number of bytes, and must be greater than zero");
+        }
+        if settings.principal.is_empty() {
+            refuse!("principal must be a name, but it is empty");
+        }
+        if folder.is_file() {
+            refuse!("workspace {} is a file, and must be a folder", folder.display());
+        }
+        let subject = || format!("opening the workspace {}", folder.display());
+        let folder = std::fs::create_dir_all(folder).and_then(|()| folder.canonicalize()).context(subject)?;
+        let registry = Registry::open(&folder.join("registry.db")).context(subject)?;
+        let memory_limit = settings.memory_limit.unwrap_or_else(default_memory_limit);
+        Ok(Self { folder, registry, settings, memory_limit })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// A job for one call made at `now`.
+    pub fn job(&self, now: Micros) -> Job {
+        Job::new(now, self.memory_limit)
+    }
+}

@@ -1,0 +1,162 @@
+//! Writing, registering and reading tables by name.
+
+use std::path::{Path, PathBuf};
+
+use arrow::array::{RecordBatchIterator, RecordBatchReader};
+use uuid::Uuid;
+
+use super::Workspace;
+use crate::columns::Frame;
+use crate::definition::FullName;
+use crate::delta::{Table, WriteMode, read_parquet, sync_folder, write_rows};
+use crate::error::{Context, Error, Result, refuse};
+use crate::job::Job;
+use crate::registry::{TableKind, TableRecord};
+
+const TABLES_FOLDER: &str = "tables";
+
+pub enum TableRows {
+    Stream(Box<dyn RecordBatchReader + Send>),
+    Parquet(PathBuf),
+}
+
+/// The folder of a table that the registry does not name yet. It is removed unless it is kept.
+pub(super) struct NewTable {
+    pub record: TableRecord,
+    pub folder: PathBuf,
+    pub is_kept: bool,
+}
+
+impl Drop for NewTable {
+    fn drop(&mut self) {
+        if !self.is_kept {
+            // A folder left behind is no table of the workspace.
+            let _ = std::fs::remove_dir_all(&self.folder);
+        }
+    }
+}
+
+impl Workspace {
+    /// The folder is named by an id, so a name used again is another table and no name becomes part of a path.
+    pub(super) fn new_table(&self, name: FullName, kind: TableKind) -> Result<NewTable> {
+        let location = Path::new(TABLES_FOLDER).join(Uuid::new_v4().simple().to_string());
+        let record = TableRecord { name, kind, location, owner: self.settings.principal.clone() };
+        let table = NewTable { folder: self.folder_of(&record), record, is_kept: false };
+        let create = || {
+            std::fs::create_dir_all(&table.folder)?;
+            table.folder.ancestors().skip(1).take(2).try_for_each(sync_folder)
+        };
+        create().context(|| format!("creating {}", table.folder.display()))?;
+        Ok(table)
+    }
+
+    pub(super) fn folder_of(&self, table: &TableRecord) -> PathBuf {
+        self.folder.join(&table.location)
+    }
+
+    pub(super) fn open_table(&self, name: &FullName, version: Option<u64>) -> Result<Table> {
+        let record = self.registry.read(|session| session.table(name))?;
+        Table::open(&self.folder_of(&record), version).context(|| format!("table `{name}`"))
+    }
+
+    pub fn write_table(
+        &self,
+        name: &str,
+        rows: TableRows,
+        mode: &str,
+        partition_by: Option<&[String]>,
+        job: &Job,
+    ) -> Result<()> {
+        let name = FullName::parse(&name.to_lowercase())?;
+        let mode = match mode {
+            "error" => WriteMode::Error,
+            "append" => WriteMode::Append,
+            "overwrite" => WriteMode::Overwrite,
+            other => refuse!("mode must be \"error\", \"append\" or \"overwrite\", not {other:?}"),
+        };
+        let mut rows = match rows {
+            TableRows::Stream(rows) => rows,
+            TableRows::Parquet(path) => read_parquet(&path)?,
+        };
+        let subject = || format!("writing table `{name}`");
+        // If another process creates the table first, the rows already written are read back and written to that.
+        let mut _lost_race = None;
+        let existing = match self.registry.read(|session| session.find_table(&name))? {
+            Some(existing) => existing,
+            None => {
+                let mut table = self.new_table(name.clone(), TableKind::Managed)?;
+                write_rows(&table.folder, None, rows, mode, partition_by, job).context(subject)?;
+                let Some(winner) = self.insert_table_unless_taken(&table.record)? else {
+                    table.is_kept = true;
+                    return Ok(());
+                };
+                let Frame { schema, batches } = Table::open(&table.folder, None)?.read(job)?;
+                rows = Box::new(RecordBatchIterator::new(batches.into_iter().map(Ok), schema));
+                _lost_race = Some(table);
+                winner
+            }
+        };
+        if mode == WriteMode::Error {
+            return Err(Error::AlreadyExists(format!(
+                "table `{name}` exists; pass mode=\"append\" or mode=\"overwrite\""
+            )));
+        }
+        if existing.kind == TableKind::Offline {
+            refuse!("table `{name}` holds materialized features, and only a refresh or a backfill may write to it");
+        }
+        let folder = self.folder_of(&existing);
+        write_rows(&folder, Some(Table::open(&folder, None)?), rows, mode, partition_by, job).context(subject)
+    }
+
+    /// Returns the table that has the name already, if there is one.
+    fn insert_table_unless_taken(&self, table: &TableRecord) -> Result<Option<TableRecord>> {
+        self.registry.write(|session| match session.find_table(&table.name)? {
+            None => session.insert_table(table).map(|()| None),
+            existing => Ok(existing),
+        })
+    }
+
+    /// Gives a name to the Delta table at `location`, a path or a `file:` URL.
+    pub fn register_table(&self, name: &str, location: &Path) -> Result<()> {
+        let name = FullName::parse(&name.to_lowercase())?;
+        let url = location.to_str().filter(|text| text.contains("://")).and_then(|text| url::Url::parse(text).ok());
+        let folder = match url {
+            Some(url) if let Ok(path) = url.to_file_path() => path,
+            // The URL is not repeated, since it may hold a password.
+            Some(url) => {
+                refuse!("table `{name}` must be on this machine: `{}://` locations cannot be read", url.scheme())
+            }
+            None => location.to_owned(),
+        };
+        let folder = folder.canonicalize().unwrap_or(folder);
+        Table::open(&folder, None).and_then(|table| table.files().map(drop)).context(|| format!("table `{name}`"))?;
+        let location = folder.strip_prefix(&self.folder).unwrap_or(&folder).to_owned();
+        let table = TableRecord { name, kind: TableKind::Registered, location, owner: self.settings.principal.clone() };
+        match self.insert_table_unless_taken(&table)? {
+            Some(existing) if existing.location != table.location => Err(Error::AlreadyExists(format!(
+                "table `{}` exists at {}; choose another name",
+                table.name,
+                self.folder_of(&existing).display()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn read_table(&self, name: &str, version: Option<i64>, job: &Job) -> Result<Frame> {
+        let name = FullName::parse(name)?;
+        let mut table = self.open_table(&name, None)?;
+        if let Some(version) = version {
+            let Some(version) = u64::try_from(version).ok().filter(|&version| version <= table.version()) else {
+                refuse!("table `{name}` has no version {version}: its latest is {}", table.version());
+            };
+            table = Table::open(table.folder(), Some(version))
+                .context(|| format!("version {version} of table `{name}`"))?;
+        }
+        table.read(job).context(|| format!("table `{name}`"))
+    }
+
+    pub fn table_location(&self, name: &str) -> Result<PathBuf> {
+        let name = FullName::parse(name)?;
+        Ok(self.folder_of(&self.registry.read(|session| session.table(&name))?))
+    }
+}
