@@ -2,12 +2,17 @@
 
 import fcntl
 import multiprocessing
+import os
+import signal
+import tempfile
 import time
 import traceback
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
+import pytest
 
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -67,18 +72,44 @@ def kill(process):
         process.kill()
 
 
+_GATE = """
+import fcntl, sys
+
+if "transom._worker" in sys.orig_argv:
+    with open(__file__) as gate:
+        fcntl.flock(gate, fcntl.LOCK_SH)
+"""
+
+
 @contextmanager
 def backfills_held(folder):
-    """Workers take turns on a lock, so holding it keeps every backfill of the workspace PENDING."""
-    path = folder / "operations" / "turn.lock"
-    path.parent.mkdir(exist_ok=True)
-    with path.open("a") as lock:
+    """Workers started inside the block wait in Python's start-up until it ends, so their backfills stay PENDING."""
+    gate = Path(tempfile.mkdtemp(dir=folder.parent), "sitecustomize.py")
+    gate.write_text(_GATE)
+    with gate.open() as lock, mock.patch.dict(os.environ, PYTHONPATH=str(gate.parent)):
         fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 def queued_worker(folder):
-    """The workspace's one worker, once it has started up and waits for its turn."""
+    """The workspace's one worker, once it is held."""
     (worker,) = wait_until(lambda: workers(folder))
-    wait_until(lambda: any(file.path.endswith("turn.lock") for file in worker.open_files()))
+    wait_until(lambda: any(file.path.endswith("sitecustomize.py") for file in worker.open_files()))
     return worker
+
+
+@contextmanager
+def opening_held(path):
+    """Whoever opens `path` waits until the block ends. Yields a function that says whether someone is waiting."""
+    if not hasattr(fcntl, "F_SETLEASE"):
+        pytest.skip("file leases are Linux's")
+    previous = signal.signal(signal.SIGIO, signal.SIG_IGN)
+    try:
+        with open(path) as file:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
+    finally:
+        signal.signal(signal.SIGIO, previous)

@@ -63,10 +63,10 @@ def test_a_damaged_week_is_backfilled_to_what_a_range_join_gives(ws):
     ws.fe.write_table(SOURCE, duckdb.from_arrow(flights).select(f"k, ts, {damage} AS x"))
     ws.clock.now = NOW
     ws.materialize(*FEATURES)
-    _, wrong = count_differences(flights, DeltaTable(ws.offline_location()).to_pyarrow_table())
+    _, wrong = count_differences(flights, DeltaTable(ws.offline_location()).to_pyarrow_table(engine="datafusion"))
     assert wrong > 10_000
 
     ws.fe.write_table(SOURCE, flights, mode="overwrite")
     ws.backfill(week)
-    offline = DeltaTable(ws.offline_location()).to_pyarrow_table()
+    offline = DeltaTable(ws.offline_location()).to_pyarrow_table(engine="datafusion")
     assert count_differences(flights, offline) == (offline.num_rows, 0)

@@ -58,7 +58,7 @@ def test_features_can_be_given_by_name(loaded):
 
 
 def test_another_delta_reader_sees_the_same_table(materialized):
-    table = DeltaTable(materialized.offline_location()).to_pyarrow_table()
+    table = DeltaTable(materialized.offline_location()).to_pyarrow_table(engine="datafusion")
     assert table.column_names == ["k", "ts", "spend", "peak"]
     assert_identical(as_offline_table(table, [SPEND, PEAK]), materialized.stored())
 

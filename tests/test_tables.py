@@ -83,7 +83,7 @@ def test_a_parquet_file_can_be_written_by_path(fe, tmp_path, as_path):
 
 def test_another_engine_reads_and_writes_a_managed_table(loaded):
     location, rows = loaded.fe.table_location(SOURCE), daily_events([50])
-    assert_same_rows(plain_rows(DeltaTable(location).to_pyarrow_table()), loaded.rows)
+    assert_same_rows(plain_rows(DeltaTable(location).to_pyarrow_table(engine="datafusion")), loaded.rows)
     write_deltalake(location, frame(rows), mode="append")
     assert_same_rows(read(loaded.fe), loaded.rows + rows)
 
@@ -93,7 +93,7 @@ def test_partition_values_are_read_as_written_by_either_engine(fe, tmp_path):
     fe.write_table(SOURCE, frame(rows), partition_by=["k"])
     ours = DeltaTable(fe.table_location(SOURCE))
     assert ours.metadata().partition_columns == ["k"]
-    assert_same_rows(plain_rows(ours.to_pyarrow_table()), rows)
+    assert_same_rows(plain_rows(ours.to_pyarrow_table(engine="datafusion")), rows)
     assert_same_rows(read(fe), rows)
 
     write_deltalake(tmp_path / "theirs", frame(rows), partition_by=["k"])
