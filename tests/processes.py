@@ -106,10 +106,8 @@ def opening_held(path):
     """Whoever opens `path` waits until the block ends. Yields a function that says whether someone is waiting."""
     if not hasattr(fcntl, "F_SETLEASE"):
         pytest.skip("file leases are Linux's")
-    previous = signal.signal(signal.SIGIO, signal.SIG_IGN)
-    try:
-        with open(path) as file:
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-            yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
-    finally:
-        signal.signal(signal.SIGIO, previous)
+    with open(path) as file:
+        # The holder is told by a signal, and this one is ignored by default.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK

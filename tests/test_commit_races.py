@@ -1,6 +1,7 @@
 """A backfill held between its snapshot and its commit, while others act on the same table."""
 
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -72,3 +73,19 @@ def test_a_worker_paused_after_its_snapshot_is_fenced_by_a_cancel(long_history):
     assert {path.name for path in Path(ws.offline_location()).glob("*.parquet")} == {
         Path(uri).name for uri in DeltaTable(ws.offline_location()).file_uris()
     }
+
+
+def test_a_backfill_reaches_boundaries_that_a_run_added_from_older_rows(long_history):
+    ws = long_history
+    ws.write([event("a", day(201), 1.0)], "append")
+    newest = max(Path(ws.fe.table_location(SOURCE)).glob("*.parquet"), key=lambda path: path.stat().st_mtime_ns)
+    ws.clock.now = day(202)
+    with ThreadPoolExecutor(1) as pool, ExitStack() as run_held:
+        is_waited_for = run_held.enter_context(opening_held(newest))
+        run = pool.submit(ws.refresh)
+        wait_until(is_waited_for)
+        with backfill_under_way(ws, 199, (day(199), day(200))) as status:
+            run_held.close()
+            run.result()
+    ws.wait(status)
+    assert ws.series(SPEND, "late") == {day(200): 1000.0, day(201): 1000.0, day(202): 1000.0}

@@ -64,3 +64,27 @@ def test_an_emptied_source_erases_nothing(materialized):
     materialized.refresh(full=True)
     materialized.backfill((None, None))
     assert_identical(materialized.stored(), old)
+
+
+@pytest.mark.parametrize("stray", [0, day(0.5), day(5)], ids=["in 1970", "on the first day", "among the lost"])
+def test_a_stray_old_row_does_not_end_the_freeze(trimmed, stray):
+    old = trimmed.series(SPEND)
+    assert trimmed.refresh().frozen_before == at(day(10))
+    trimmed.write([event("z", stray, 1.0)], "append")
+    assert trimmed.refresh(full=True).frozen_before == at(day(10))
+    assert {time: trimmed.series(SPEND)[time] for time in old} == old
+
+
+def test_restoring_the_lost_rows_ends_the_freeze(trimmed):
+    trimmed.refresh()
+    trimmed.write(daily_events(range(40), scale=2.0), "overwrite")
+    assert trimmed.backfill((None, None)).frozen_before is None
+    assert_identical(trimmed.stored(), trimmed.fresh())
+
+
+def test_a_source_that_is_emptied_and_loaded_again_freezes_only_what_it_lacks(materialized):
+    materialized.write([], "overwrite")
+    assert materialized.refresh().frozen_before == at(day(30))
+    materialized.write(daily_events(range(2, 40), scale=10.0), "overwrite")
+    assert materialized.backfill((None, None)).frozen_before == at(day(2))
+    assert [materialized.series(SPEND)[day(n)] for n in (4, 5, 20)] == [9.0, 120.0, 570.0]

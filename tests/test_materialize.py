@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 from reference import Definition, Window
 from support import (
     DAILY_SUM,
@@ -18,13 +18,16 @@ from support import (
     SOURCE,
     SPEND,
     TIMESTAMP,
+    Workspace,
     as_offline_table,
     assert_close,
     assert_identical,
     at,
     daily_events,
     day,
+    event,
     feature_arguments,
+    frame,
     full_name,
     offline_config,
 )
@@ -171,3 +174,19 @@ def test_an_absurd_output_is_refused_with_its_estimate(ws):
     with ws.refuses(InvalidParameterValue, "absurd") as caught:
         ws.materialize(absurd)
     assert re.search(r"\d{13}|\d([,_ ]\d{3}){4}|\de\+?12|trillion", str(caught.value))
+
+
+def test_a_zoneless_timestamp_input_is_stored_as_utc(ws, tmp_path):
+    write_deltalake(tmp_path / "source", frame([event("a", day(n), day(n)) for n in range(4)], x=pa.timestamp("us")))
+    ws.fe.register_table(SOURCE, tmp_path / "source")
+    ws.materialize(PEAK)
+    assert ws.series(PEAK)[day(3)] == at(day(2))
+
+
+def test_a_busy_key_and_a_stray_row_do_not_make_a_small_job_look_absurd(tmp_path):
+    ws = Workspace(tmp_path / "workspace", memory_limit=1 << 20)
+    times = np.append(day(0) + np.arange(400_000) * 1000, 0)
+    ws.fe.write_table(SOURCE, pa.table({"k": times * 0, "ts": pa.array(times, TIMESTAMP), "x": times * 0 + 1}))
+    ws.materialize(Definition("events", "Sum", Window(SECOND // 2, SECOND // 2)))
+    assert sorted(ws.offline_arrow()["events"].to_pylist()) == [0, 0, 1] + [500] * 800
+    assert len(DeltaTable(ws.offline_location()).file_uris()) == 2

@@ -141,3 +141,9 @@ def test_an_odd_name_is_refused_or_kept_inside_the_workspace(loaded, name):
         assert Path(loaded.fe.table_location(name)).resolve().is_relative_to(loaded.folder)
     assert list(loaded.folder.parent.iterdir()) == [loaded.folder]
     assert_same_rows(read(loaded.fe), loaded.rows)
+
+
+def test_an_append_refuses_a_float_too_large_for_its_column(ws):
+    ws.write([event("a", day(0), 1.0)], x=pa.float32())
+    with ws.refuses(InvalidParameterValue, "`x`", "1e300"):
+        ws.write([event("a", day(1), 1e300)], "append")

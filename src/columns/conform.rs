@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, MapArray, StructArray, new_null_array};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Field, FieldRef, Fields, Float32Type, Float64Type, Int64Type, TimeUnit, TimestampMicrosecondType,
+};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
@@ -116,22 +118,27 @@ fn cast(column: &dyn Array, target: &DataType) -> Result<ArrayRef> {
         .map_err(|error| Error::Invalid(format!("a value does not fit {}: {error}", type_name(target))))
 }
 
-/// Arrow's cast would drop a fraction silently.
+/// Arrow's cast would silently drop a fraction, or make an infinity of a large float.
 fn cast_number(column: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
-    let converted = cast(column, target)?;
-    if !(target.is_floating() || column.data_type().is_integer()) {
-        let restored = cast(&converted, column.data_type())?;
-        let changed = distinct(&as_key(column), &restored)?;
-        if let Some(row) = changed.values().set_indices().next() {
-            refuse!(
-                "the {} value {} does not fit {}",
-                type_name(column.data_type()),
-                array_value_to_string(column, row)?,
-                type_name(target)
-            );
-        }
+    let (given, converted) = (column.data_type(), cast(column, target)?);
+    let misfit = if let (Some(wide), Some(narrow)) =
+        (column.as_primitive_opt::<Float64Type>(), converted.as_primitive_opt::<Float32Type>())
+    {
+        wide.iter().zip(narrow).position(|(wide, narrow)| wide.map(f64::is_finite) != narrow.map(f32::is_finite))
+    } else if target.is_floating() || given.is_integer() {
+        None
+    } else {
+        distinct(&as_key(column), &cast(&converted, given)?)?.values().set_indices().next()
+    };
+    match misfit {
+        Some(row) => refuse!(
+            "the {} value {} does not fit {}",
+            type_name(given),
+            array_value_to_string(column, row)?,
+            type_name(target)
+        ),
+        None => Ok(converted),
     }
-    Ok(converted)
 }
 
 /// Finer units are rounded down, also before 1970, where Arrow's cast would round them up.

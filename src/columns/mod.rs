@@ -9,7 +9,9 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatc
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{Fields, Float32Type, Float64Type, SchemaRef, TimestampMicrosecondType};
 pub use conform::{STORED_ID, STORED_NAME, conform, conform_columns, find_stored, plain_fields};
-pub use types::{canonical_field, holds_values_of, map_type, schema_json, timestamp_type, type_name, wider_type};
+pub use types::{
+    canonical_field, canonical_type, holds_values_of, map_type, schema_json, timestamp_type, type_name, wider_type,
+};
 
 use crate::definition::same_name;
 use crate::error::{Result, did_you_mean, listed, refuse};

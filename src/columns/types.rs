@@ -27,7 +27,7 @@ pub fn canonical_field(field: &Field) -> Result<Field> {
     Ok(Field::new(field.name(), data_type, true))
 }
 
-fn canonical_type(given: &DataType) -> Result<DataType> {
+pub fn canonical_type(given: &DataType) -> Result<DataType> {
     use DataType::*;
     Ok(match given {
         Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 => given.clone(),

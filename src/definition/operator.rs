@@ -3,7 +3,7 @@
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use serde::{Deserialize, Serialize};
 
-use crate::columns::type_name;
+use crate::columns::{canonical_type, type_name};
 use crate::error::{Result, refuse};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -62,7 +62,7 @@ impl OperatorKind {
         let needs = match (self, input) {
             (Self::Count, _) => return Ok(DataType::Int64),
             (Self::Min | Self::Max, _) if input.is_nested() => "a scalar",
-            (Self::Min | Self::Max, _) => return Ok(input.clone()),
+            (Self::Min | Self::Max, _) => return canonical_type(input),
             _ if !input.is_numeric() => "a number",
             (Self::Sum, DataType::Decimal128(precision, scale)) => {
                 return Ok(DataType::Decimal128((precision + 10).min(DECIMAL128_MAX_PRECISION), *scale));

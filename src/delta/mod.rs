@@ -1,6 +1,7 @@
 //! Delta tables on the local file system. The kernel replays the log; data files are read and written here.
 
 mod commit;
+mod encoding;
 mod files;
 mod read;
 mod schema;

@@ -8,21 +8,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::{Compression, Encoding};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
 use uuid::Uuid;
 
+use super::encoding::properties_for;
 use super::stats::describe;
 use crate::error::{Context, Result};
 use crate::job::Job;
 use crate::runtime::parallel;
 
-const ROW_GROUP_ROWS: usize = 1 << 17;
 const FILE_BYTES: usize = 256 << 20;
 
 /// Rows that may share a file.
@@ -107,7 +104,6 @@ type Lane = Arc<Mutex<Option<OpenFile>>>;
 pub struct FileWriters {
     folder: PathBuf,
     schema: SchemaRef,
-    properties: WriterProperties,
     /// How many files of one group may be written at once.
     lanes: usize,
     open: Mutex<BTreeMap<(FileGroup, usize), Lane>>,
@@ -118,27 +114,9 @@ pub struct FileWriters {
 
 impl FileWriters {
     pub fn new(folder: &Path, schema: SchemaRef, lanes: usize) -> Self {
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
-        for field in schema.fields() {
-            let column = || ColumnPath::from(field.name().as_str());
-            let data_type = field.data_type();
-            // Dictionaries are slow to build and rarely pay for numbers, and no reader prunes on a float feature.
-            if data_type.is_floating() {
-                properties = properties.set_column_statistics_enabled(column(), EnabledStatistics::None);
-            } else if matches!(data_type, DataType::Int32 | DataType::Int64 | DataType::Timestamp(..)) {
-                properties = properties.set_column_encoding(column(), Encoding::DELTA_BINARY_PACKED);
-            } else {
-                continue;
-            }
-            properties = properties.set_column_dictionary_enabled(column(), false);
-        }
         Self {
             folder: folder.to_owned(),
             schema,
-            properties: properties.build(),
             lanes,
             open: Mutex::default(),
             full: Mutex::default(),
@@ -154,7 +132,7 @@ impl FileWriters {
         let lane = rayon::current_thread_index().unwrap_or(0) % self.lanes;
         let lane = self.open.lock().entry((group.clone(), lane)).or_default().clone();
         let mut lane = lane.lock();
-        let mut open = lane.take().map_or_else(|| self.start(group), Ok)?;
+        let mut open = lane.take().map_or_else(|| self.start(group, batch), Ok)?;
         self.append(&mut open, batch, job).context(|| format!("writing to {}", self.folder.display()))?;
         if open.writer.bytes_written() < FILE_BYTES {
             *lane = Some(open);
@@ -165,11 +143,11 @@ impl FileWriters {
         Ok(())
     }
 
-    fn start(&self, group: FileGroup) -> Result<OpenFile> {
+    fn start(&self, group: FileGroup, first: &RecordBatch) -> Result<OpenFile> {
         let name = format!("{}-{}.parquet", group.prefix, Uuid::new_v4().simple());
         let path = self.folder.join(&name);
         let file = NewFile { group, name, bytes: 0, stats: String::new(), on_disk: Uncommitted(Some(path.clone())) };
-        let options = ArrowWriterOptions::new().with_properties(self.properties.clone()).with_skip_arrow_metadata(true);
+        let options = ArrowWriterOptions::new().with_properties(properties_for(first)).with_skip_arrow_metadata(true);
         let writer = ArrowWriter::try_new_with_options(Appender { path, file: None }, self.schema.clone(), options)?;
         Ok(OpenFile { writer, file, buffered: 0 })
     }

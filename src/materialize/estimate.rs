@@ -1,16 +1,18 @@
 //! Sizes a job from a sample of its buckets, before anything is written.
 
+use super::layout::Slices;
 use super::plan::Plan;
 use super::rows::Candidates;
 use crate::error::{Result, listed, refuse};
 use crate::intervals::Intervals;
 use crate::runtime::parallel;
-use crate::shuffle::{Entities, SealedBuckets};
-use crate::time::duration_text;
+use crate::shuffle::{Entities, SealedBuckets, Selection};
+use crate::time::{DAY, duration_text};
 
 /// The most rows that one job may write to one table.
 const MAX_ROWS: f64 = 2e9;
 const SAMPLED_BUCKETS: usize = 8;
+const SAMPLE_BYTES: usize = 4 << 20;
 
 pub struct Estimate {
     pub rows: f64,
@@ -18,25 +20,23 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    pub fn new(plan: &Plan, events: &SealedBuckets, memory_limit: usize) -> Result<Self> {
+    pub fn new(plan: &Plan, events: &SealedBuckets) -> Result<Self> {
         let candidates = Candidates::new(plan);
         let mut filled: Vec<usize> = (0..events.count).filter(|&bucket| events.bytes(bucket) > 0).collect();
         let filled_count = filled.len();
-        // A bucket too large to load holds a few busy keys, and says little about the number of rows.
-        filled.retain(|&bucket| events.bytes(bucket) < (memory_limit / 16).max(4 << 20));
         filled.truncate(SAMPLED_BUCKETS);
         let samples = parallel(filled, |bucket| {
             let mut entities = Entities::default();
-            let grouping = events.load(bucket, None, &mut entities)?.grouping(&entities);
+            let grouping = events.load(bucket, Selection::Sample(SAMPLE_BYTES), &mut entities)?.grouping(&entities);
             let of_entity = |entity| candidates.of(&grouping.times[grouping.positions(entity)], &[]);
             let sets: Vec<Intervals> = (0..entities.count()).map(of_entity).collect();
             Ok((sets.iter().map(|set| set.size() as f64).sum::<f64>(), Intervals::union_of(&sets)))
         })?;
-        let rows = match (&samples[..], &events.span) {
-            ([], Some(span)) => plan.review.intersect(&plan.grid().windows_over(span, 0).into()).size() as f64,
-            _ => samples.iter().map(|(rows, _)| rows).sum::<f64>() / samples.len().max(1) as f64,
-        } * filled_count as f64;
-        let boundaries = Intervals::union_of(samples.iter().map(|(_, boundaries)| boundaries)).size();
+        let rows =
+            samples.iter().map(|(rows, _)| rows).sum::<f64>() * filled_count as f64 / samples.len().max(1) as f64;
+        // Whole days count, so that sparse events on a fine grid do not get a slice each.
+        let days = Slices { length: (DAY / plan.grid().period).max(1) };
+        let boundaries = days.around(&Intervals::union_of(samples.iter().map(|(_, boundaries)| boundaries))).size();
         Ok(Self { rows, rows_per_boundary: (rows / boundaries.max(1) as f64) as u64 })
     }
 

@@ -2,41 +2,56 @@
 //!
 //! When a source's oldest rows vanish, that may be retention or a correction. Freezing is the side that loses nothing.
 
-use super::state::FeatureState;
+use serde::{Deserialize, Serialize};
+
 use crate::definition::Window;
 use crate::intervals::Intervals;
 use crate::time::Micros;
 
-impl FeatureState {
-    /// Takes note of the source's earliest timestamp as it is now. `through` is the last stored boundary.
-    pub fn observe(&mut self, earliest: Option<Micros>, window: &Window, through: i64) {
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    /// The earliest source timestamp that a stored value may have seen.
+    start: Option<Micros>,
+    /// The latest that the source has started since it lost rows. Present exactly when something is frozen.
+    pub frozen_before: Option<Micros>,
+    /// Boundary numbers.
+    pub frozen: Intervals,
+}
+
+impl History {
+    /// Takes note of the source's earliest timestamp as it is now. The stored feature emits at `emitting`.
+    pub fn observe(&mut self, earliest: Micros, window: &Window, emitting: &Intervals) {
         let grid = window.grid();
-        let has_lost_rows = self
-            .history_start
-            .is_some_and(|start| earliest.is_none_or(|earliest| grid.floor(earliest) > grid.floor(start)));
-        if has_lost_rows {
-            // The mark never moves back, or one late row would expose all that retention took after it.
-            let after_all = grid.boundary(through);
-            self.frozen_before = self.frozen_before.max(Some(earliest.map_or(after_all, |time| time.min(after_all))));
-            self.thaw_if_nothing_is_frozen(&Intervals::default(), earliest, window);
-        } else {
-            self.frozen_before = None;
-            self.history_start = self.history_start.into_iter().chain(earliest).min();
+        let start = *self.start.get_or_insert(earliest);
+        // Only the very row that came first shows that the lost ones are back. If any earlier row did, one stray
+        // event would expose all that retention has taken.
+        if earliest == start {
+            (self.frozen_before, self.frozen) = Default::default();
+        } else if self.frozen_before.map_or(grid.floor(earliest) > grid.floor(start), |mark| earliest > mark) {
+            let first_whole = grid.at_or_after(earliest.saturating_add(window.length()));
+            self.frozen = emitting.intersect(&(grid.at_or_before(start) + 1..first_whole).into());
+            self.frozen_before = Some(earliest);
+            self.thaw(&Intervals::default(), earliest);
+        } else if self.frozen_before.is_none() {
+            self.start = Some(start.min(earliest));
         }
     }
 
-    /// The boundaries whose stored values are frozen.
-    pub fn frozen(&self, window: &Window, through: i64) -> Intervals {
-        let first_whole = |mark: Micros| window.grid().at_or_after(mark.saturating_add(window.length()));
-        self.frozen_before.map(|mark| Intervals::before(first_whole(mark).min(through + 1))).unwrap_or_default()
+    /// Takes note that the values at `rewritten` now come from a source that starts at `earliest`.
+    pub fn thaw(&mut self, rewritten: &Intervals, earliest: Micros) {
+        self.frozen = self.frozen.minus(rewritten);
+        if self.frozen_before.is_some() && self.frozen.is_empty() {
+            (self.start, self.frozen_before) = (Some(earliest), None);
+        }
     }
 
-    /// Ends the freeze once every value that it protected has been `rewritten`.
-    pub fn thaw_if_nothing_is_frozen(&mut self, rewritten: &Intervals, earliest: Option<Micros>, window: &Window) {
-        let Some(start) = self.history_start.filter(|_| self.frozen_before.is_some()) else { return };
-        let saw_rows = self.emitting.intersect(&Intervals::starting(window.grid().at_or_before(start) + 1));
-        if self.frozen(window, i64::MAX - 1).intersect(&saw_rows).minus(rewritten).is_empty() {
-            (self.history_start, self.frozen_before) = (earliest, None);
+    /// This history while the source has no rows, which freezes everything. That is not kept, since a table is
+    /// often emptied only to be loaded again.
+    pub fn while_empty(&self, window: &Window, emitting: &Intervals) -> Self {
+        let mut history = self.clone();
+        if let Some(last) = emitting.hull().filter(|_| self.start.is_some()) {
+            history.observe(window.grid().boundary(last.end - 1), window, emitting);
         }
+        history
     }
 }

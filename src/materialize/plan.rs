@@ -1,10 +1,11 @@
 //! Decides which boundaries of which features to compute. It reads nothing: all here is arithmetic on intervals.
 
+use super::history::History;
 use super::state::{FORMAT, FeatureState, TableState};
 use crate::definition::{BackfillRange, TableFeature, Window, same_name};
 use crate::intervals::Intervals;
 use crate::source::{Earliest, SourceVersion};
-use crate::time::{Grid, Micros};
+use crate::time::{CALENDAR, Grid, Micros};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Goal<'a> {
@@ -58,8 +59,7 @@ impl TableState {
         let state = |feature: &TableFeature| FeatureState {
             name: feature.name.clone(),
             emitting: Intervals::default(),
-            history_start: None,
-            frozen_before: None,
+            history: History::default(),
             checked: source.clone(),
         };
         Self {
@@ -118,7 +118,11 @@ impl Plan {
 
     /// The latest of the features' marks.
     pub fn frozen_before(&self) -> Option<Micros> {
-        self.next.features.iter().filter_map(|feature| feature.frozen_before).max()
+        let earliest = self.next.earliest.as_ref().map(|earliest| earliest.time);
+        let features = self.next.features.iter().zip(&self.columns);
+        let marks =
+            features.filter_map(|(state, column)| state.history_now(earliest, &column.feature.window).frozen_before);
+        marks.max().map(|mark| mark.min(CALENDAR.end - 1))
     }
 
     /// The same job, for only some boundaries.
@@ -169,26 +173,32 @@ impl FeatureState {
             Micros::MAX => Intervals::default(),
             from => Intervals::starting(window.grid().at_or_after(from)),
         };
-        self.observe(earliest, window, through);
-        let frozen = self.frozen(window, through);
+        if let Some(earliest) = earliest {
+            self.history.observe(earliest, window, &self.emitting);
+        }
+        let history = self.history_now(earliest, window);
         let recompute = match goal {
             Goal::Advance => Intervals::starting(through.saturating_add(i64::from(through > i64::MIN))),
-            Goal::Rebuild => Intervals::all().minus(&frozen),
+            Goal::Rebuild => Intervals::all().minus(&history.frozen),
             Goal::Backfill { features, ranges } if features.iter().any(|name| same_name(name, &self.name)) => {
-                let due = ranges.iter().map(|range| self.backfilled_by(range, window, earliest, &emits, &frozen));
+                let due = ranges.iter().map(|range| self.backfilled_by(range, window, earliest, &emits, &history));
                 Intervals::union_of(&due.collect::<Vec<_>>())
             }
             Goal::Backfill { .. } | Goal::Tidy => Intervals::default(),
         };
         let recompute = recompute.intersect(&Intervals::before(limit + 1));
         self.emitting = self.emitting.minus(&recompute).union(&recompute.intersect(&emits));
-        if matches!(goal, Goal::Backfill { .. }) {
-            self.thaw_if_nothing_is_frozen(&recompute, earliest, window);
+        if let Some(earliest) = earliest {
+            self.history.thaw(&recompute, earliest);
         }
         if matches!(goal, Goal::Rebuild) && limit >= through {
             self.checked = source.version.clone();
         }
         recompute
+    }
+
+    fn history_now(&self, earliest: Option<Micros>, window: &Window) -> History {
+        earliest.map_or_else(|| self.history.while_empty(window, &self.emitting), |_| self.history.clone())
     }
 
     fn backfilled_by(
@@ -197,7 +207,7 @@ impl FeatureState {
         window: &Window,
         earliest: Option<Micros>,
         emits: &Intervals,
-        frozen: &Intervals,
+        History { frozen, frozen_before, .. }: &History,
     ) -> Intervals {
         let grid = window.grid();
         // Only an emptied source has no earliest timestamp, and then all is frozen.
@@ -210,7 +220,7 @@ impl FeatureState {
         if earliest.is_some_and(|earliest| times.contains(&earliest)) {
             due = due.union(&emits.minus(&self.emitting).minus(frozen));
         }
-        let thaws_before = self.frozen_before.map(|mark| grid.floor(earliest.map_or(mark, |time| time.max(mark))));
+        let thaws_before = frozen_before.map(|mark| grid.floor(earliest.map_or(mark, |time| time.max(mark))));
         let is_deliberate = range.start_time.zip(thaws_before).is_some_and(|(start, bound)| start < bound);
         if is_deliberate { due } else { due.minus(frozen) }
     }

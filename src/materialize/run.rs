@@ -1,6 +1,6 @@
 //! Carries out a plan in two stages: scan once into key-hash buckets, then sweep each bucket into files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
@@ -19,8 +19,9 @@ use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::runtime::{parallel, threads};
-use crate::shuffle::{Buckets, Entities, KeyCodec, Rows, SealedBuckets};
+use crate::shuffle::{Buckets, Entities, KeyCodec, Rows, SealedBuckets, Selection};
 use crate::source::EventSource;
+use crate::time::Grid;
 use crate::window::Timeline;
 
 /// Sweeping a bucket takes about this many times its size.
@@ -66,7 +67,7 @@ impl Run<'_> {
         let events = Buckets::new(count, types.collect(), self.folder);
         scan.map_or(Ok(()), |scan| scan.shuffle(&codec, &events, &job.part(0.25)))?;
         let events = events.seal();
-        let estimate = Estimate::new(self.plan, &events, job.memory_limit())?;
+        let estimate = Estimate::new(self.plan, &events)?;
         estimate.check(self.plan)?;
         if self.table.is_none() {
             slices = Slices::suited_to(estimate.rows_per_boundary, self.plan.grid());
@@ -186,27 +187,39 @@ impl Sweep<'_> {
     fn bucket(&self, bucket: usize, job: &Job) -> Result<()> {
         let plan = self.run.plan;
         let allowed = (job.memory_limit() / (2 * SWEEP_OVERHEAD * threads()?)).max(LEAST_SPLIT_BYTES);
-        let stretches = (self.events.bytes(bucket) + self.stored.bytes(bucket)).div_ceil(allowed) as i64;
-        let from_events = self.events.span.as_ref().map(|span| plan.grid().windows_over(span, plan.grid().period));
-        match from_events.into_iter().chain(self.stored.span.clone()).collect::<Intervals>().hull() {
-            Some(busy) if stretches > 1 => {
-                let step = ((busy.end - busy.start) / stretches).max(1);
-                let cuts = || (busy.start + step..busy.end).step_by(step as usize);
-                for (start, end) in [i64::MIN].into_iter().chain(cuts()).zip(cuts().chain([i64::MAX])) {
-                    self.stretch(bucket, &plan.within(&(start..end).into()), true, job)?;
-                }
+        let stretches = (self.events.bytes(bucket) + self.stored.bytes(bucket)).div_ceil(allowed);
+        if stretches > 1 {
+            let sample =
+                |buckets: &SealedBuckets| buckets.load(bucket, Selection::Sample(1 << 20), &mut Entities::default());
+            let mut cuts = BTreeSet::from([i64::MIN, i64::MAX]);
+            for (buckets, grid) in [(&self.events, plan.grid()), (&self.stored, Grid { period: 1, offset: 0 })] {
+                let mut times = sample(buckets)?.times;
+                times.sort_unstable();
+                let step = times.len() / buckets.bytes(bucket).div_ceil(allowed).max(1);
+                cuts.extend(times.iter().step_by(step.max(1)).skip(1).map(|&time| grid.at_or_after(time)));
             }
-            _ => self.stretch(bucket, plan, false, job)?,
+            for (&start, &end) in cuts.iter().zip(cuts.iter().skip(1)) {
+                let plan = plan.within(&(start..end).into());
+                self.stretch(
+                    bucket,
+                    &plan,
+                    Selection::Times(&plan.source_times()),
+                    Selection::Times(&plan.stored_needed()),
+                    job,
+                )?;
+            }
+        } else {
+            self.stretch(bucket, plan, Selection::All, Selection::All, job)?;
         }
         job.advance(1.0);
         Ok(())
     }
 
-    fn stretch(&self, bucket: usize, plan: &Plan, is_partial: bool, job: &Job) -> Result<()> {
+    fn stretch(&self, bucket: usize, plan: &Plan, events: Selection, stored: Selection, job: &Job) -> Result<()> {
         job.check()?;
         let mut entities = Entities::default();
-        let events = self.events.load(bucket, is_partial.then(|| plan.source_times()).as_ref(), &mut entities)?;
-        let stored = self.stored.load(bucket, is_partial.then(|| plan.stored_needed()).as_ref(), &mut entities)?;
+        let events = self.events.load(bucket, events, &mut entities)?;
+        let stored = self.stored.load(bucket, stored, &mut entities)?;
         let (timeline, stored_order) =
             (Timeline::new(events.grouping(&entities), &events.values)?, stored.grouping(&entities));
         drop(events);

@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::history::History;
 use crate::delta::Table;
 use crate::error::{Error, Result};
 use crate::intervals::Intervals;
 use crate::source::{Earliest, SourceVersion};
-use crate::time::{Grid, Micros};
+use crate::time::{CALENDAR, Grid, Micros};
 
 pub const PROPERTY: &str = "transom.state";
 pub const FORMAT: u32 = 1;
@@ -36,10 +37,7 @@ pub struct FeatureState {
     /// The boundaries at which the stored feature emits. An absent row means its empty-window value there, and null
     /// elsewhere.
     pub emitting: Intervals,
-    /// The earliest source timestamp that a stored value may have seen.
-    pub history_start: Option<Micros>,
-    /// Stored values whose windows start before this outlive their source rows.
-    pub frozen_before: Option<Micros>,
+    pub history: History,
     /// Every stored value that is not frozen was computed from this source version or a later one.
     pub checked: SourceVersion,
 }
@@ -65,6 +63,6 @@ impl TableState {
     }
 
     pub fn materialized_through(&self) -> Micros {
-        self.grid.boundary(self.through)
+        self.grid.boundary(self.through).max(CALENDAR.start)
     }
 }

@@ -28,7 +28,7 @@ pub struct Target<'a> {
 }
 
 pub struct Outcome {
-    pub has_committed: bool,
+    pub has_computed: bool,
     pub rows_recomputed: u64,
     pub source_files_read: usize,
     pub source_version: u64,
@@ -61,11 +61,19 @@ pub fn update(target: &Target, goal: Goal, job: &Job) -> Result<Outcome> {
         job.check()?;
         let table = (!target.is_new).then(|| Table::open(target.folder, None)).transpose()?;
         let state = table.as_ref().map(TableState::of).transpose()?;
-        // Someone has rewritten values meanwhile, perhaps from a later source, and they must not be set back.
-        let is_outdated = |pinned: &Pinned| state.as_ref().is_some_and(|state| state.revision != pinned.revision);
+        let is_backfill = matches!(goal, Goal::Backfill { .. });
+        // Rewritten values may come from a later source, and must not be set back. New boundaries may come from an
+        // earlier one, and a backfill must reach them.
+        let is_outdated = |pinned: &Pinned| {
+            state
+                .as_ref()
+                .is_some_and(|state| state.revision != pinned.revision || (is_backfill && state.through > pinned.limit))
+        };
         if !matches!(goal, Goal::Tidy) && pinned.as_ref().is_none_or(is_outdated) {
             let fresh = Pinned::new(target, goal, state.as_ref(), job)?;
-            lost = lost.filter(|_| pinned.as_ref().is_some_and(|old| old.facts.version == fresh.facts.version));
+            // A run reads one source version. To a backfill, any since it was submitted will do.
+            lost = lost
+                .filter(|_| is_backfill || pinned.as_ref().is_some_and(|old| old.facts.version == fresh.facts.version));
             pinned = Some(fresh);
         }
         let state = match (state, &pinned) {
@@ -78,7 +86,7 @@ pub fn update(target: &Target, goal: Goal, job: &Job) -> Result<Outcome> {
             Plan::new(&state, target.features, goal, pinned.as_ref().map(|pinned| &pinned.facts), limit, job.now());
         let source = pinned.as_ref().map(|pinned| &pinned.source);
         let mut outcome = Outcome {
-            has_committed: false,
+            has_computed: !plan.review.is_empty(),
             rows_recomputed: 0,
             source_files_read: 0,
             source_version: pinned.as_ref().map_or(0, |pinned| pinned.facts.version.version),
@@ -86,7 +94,7 @@ pub fn update(target: &Target, goal: Goal, job: &Job) -> Result<Outcome> {
         };
         if !plan.columns.is_empty() {
             let schema = layout::schema(&plan, source, table.as_ref())?;
-            if !plan.review.is_empty() {
+            if !plan.review.is_empty() || plan.next.features != state.features {
                 let mut attempt = Attempt::new(plan, schema, table, lost.take(), source, target.folder, job)?;
                 job.check()?;
                 (target.may_commit)()?;
@@ -94,7 +102,7 @@ pub fn update(target: &Target, goal: Goal, job: &Job) -> Result<Outcome> {
                     lost = Some(attempt);
                     continue;
                 }
-                (outcome.has_committed, outcome.rows_recomputed) = (true, attempt.written.recomputed.values().sum());
+                outcome.rows_recomputed = attempt.written.recomputed.values().sum();
             }
         }
         outcome.source_files_read = source.map_or(0, EventSource::files_read);

@@ -1,8 +1,7 @@
 //! Rows split by key hash, in memory while they fit and in an unnamed file after that.
 
 use std::fs::File;
-use std::io::Write;
-use std::ops::Range;
+use std::io::{Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -44,15 +43,13 @@ pub struct Buckets {
     value_types: Vec<DataType>,
     spill_folder: PathBuf,
     held: Mutex<Held>,
-    spills: Mutex<Vec<Spill>>,
-    /// The times from the earliest row to the latest.
-    span: Mutex<Intervals>,
 }
 
 #[derive(Default)]
 struct Held {
     chunks: Vec<Chunk>,
     bytes: usize,
+    spilled: Spilled,
 }
 
 /// A batch of key, time and values, ordered by bucket.
@@ -63,16 +60,27 @@ struct Chunk {
     row_bytes: usize,
 }
 
-/// One Arrow stream per bucket, end to end.
-struct Spill {
-    file: File,
-    starts: Vec<u64>,
+/// Each spill adds one Arrow stream per bucket to one file.
+#[derive(Default)]
+struct Spilled {
+    file: Option<File>,
+    /// For each spill, where each bucket's stream starts, and a last end.
+    starts: Vec<Vec<u64>>,
+}
+
+/// Which of a bucket's rows to load.
+#[derive(Clone, Copy)]
+pub enum Selection<'a> {
+    All,
+    Times(&'a Intervals),
+    /// An even sample of about this many bytes.
+    Sample(usize),
 }
 
 /// One bucket's rows, with their entities numbered.
 pub struct Loaded {
     entities: Vec<u32>,
-    times: Vec<Micros>,
+    pub times: Vec<Micros>,
     pub values: Vec<ArrayRef>,
 }
 
@@ -98,14 +106,7 @@ impl Buckets {
 
     pub fn new(count: usize, value_types: Vec<DataType>, spill_folder: &Path) -> Self {
         let spill_folder = spill_folder.to_owned();
-        Self {
-            count,
-            value_types,
-            spill_folder,
-            held: Mutex::default(),
-            spills: Mutex::default(),
-            span: Mutex::default(),
-        }
+        Self { count, value_types, spill_folder, held: Mutex::default() }
     }
 
     /// Adds the rows that have a key and a time in `wanted`. Any thread may call it.
@@ -130,10 +131,6 @@ impl Buckets {
         let columns = [rows.keys, Arc::new(rows.times)].into_iter().chain(rows.values);
         let batch = RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?;
         let batch = take_record_batch(&batch, &UInt32Array::from(order))?;
-        {
-            let mut all = self.span.lock();
-            *all = all.union(&wanted.intersect(&span.into())).hull().map(Intervals::from).unwrap_or_default();
-        }
         let mut held = self.held.lock();
         held.bytes += batch.get_array_memory_size() + size_of_val(&starts[..]);
         held.chunks.push(Chunk {
@@ -144,54 +141,46 @@ impl Buckets {
         });
         // A job has two sets of buckets, and needs the rest to sweep and to write.
         if held.bytes > (job.memory_limit() / 4).max(LEAST_SPILL_BYTES) {
-            let spill = self.spill(std::mem::take(&mut *held).chunks);
-            self.spills.lock().push(spill.context(|| format!("spilling to {}", self.spill_folder.display()))?);
+            self.spill(&mut held).context(|| format!("spilling to {}", self.spill_folder.display()))?;
         }
         Ok(())
     }
 
-    fn spill(&self, mut chunks: Vec<Chunk>) -> Result<Spill> {
+    fn spill(&self, Held { chunks, bytes, spilled }: &mut Held) -> Result<()> {
         chunks.sort_by_key(|chunk| chunk.first_time);
-        let mut spill = Spill { file: tempfile::tempfile_in(&self.spill_folder)?, starts: vec![0] };
+        let file = spilled.file.take().map_or_else(|| tempfile::tempfile_in(&self.spill_folder), Ok)?;
+        let file = spilled.file.insert(file);
+        let mut starts = vec![file.stream_position()?];
         for bucket in 0..self.count {
             let parts: Vec<RecordBatch> = chunks.iter().filter_map(|chunk| chunk.part(bucket)).collect();
-            let mut bytes = Vec::new();
             if let Some(schema) = parts.first().map(RecordBatch::schema) {
-                let mut writer = StreamWriter::try_new(&mut bytes, &schema)?;
+                let mut writer = StreamWriter::try_new_buffered(&*file, &schema)?;
                 for some in parts.chunks(64) {
                     writer.write(&concat_batches(&schema, some)?)?;
                 }
-                writer.finish()?;
+                writer.into_inner()?.flush()?;
             }
-            spill.file.write_all(&bytes)?;
-            spill.starts.push(spill.starts[bucket] + bytes.len() as u64);
+            starts.push(file.stream_position()?);
         }
-        Ok(spill)
+        spilled.starts.push(starts);
+        (*chunks, *bytes) = Default::default();
+        Ok(())
     }
 
     /// Ends the adding. Putting the chunks in time order spares most entities a sort.
-    pub fn seal(mut self) -> SealedBuckets {
-        let mut chunks = std::mem::take(self.held.get_mut()).chunks;
+    pub fn seal(self) -> SealedBuckets {
+        let Held { mut chunks, spilled, .. } = self.held.into_inner();
         chunks.sort_by_key(|chunk| chunk.first_time);
-        let spills = std::mem::take(self.spills.get_mut());
-        SealedBuckets {
-            span: self.span.get_mut().hull(),
-            count: self.count,
-            value_types: self.value_types,
-            chunks,
-            spills,
-        }
+        SealedBuckets { count: self.count, value_types: self.value_types, chunks, spilled }
     }
 }
 
 /// Buckets that any number of threads can read.
 pub struct SealedBuckets {
     pub count: usize,
-    /// Holds the time of every row.
-    pub span: Option<Range<Micros>>,
     value_types: Vec<DataType>,
     chunks: Vec<Chunk>,
-    spills: Vec<Spill>,
+    spilled: Spilled,
 }
 
 impl SealedBuckets {
@@ -201,28 +190,30 @@ impl SealedBuckets {
             let rows = (chunk.starts[bucket + 1] - chunk.starts[bucket]) as usize;
             rows * chunk.row_bytes
         });
-        let spilled = self.spills.iter().map(|spill| (spill.starts[bucket + 1] - spill.starts[bucket]) as usize);
+        let spilled = self.spilled.starts.iter().map(|starts| (starts[bucket + 1] - starts[bucket]) as usize);
         held.chain(spilled).sum()
     }
 
-    /// A bucket's rows: all of them, or those with a time in `only`.
-    pub fn load(&self, bucket: usize, only: Option<&Intervals>, entities: &mut Entities) -> Result<Loaded> {
+    pub fn load(&self, bucket: usize, selection: Selection, entities: &mut Entities) -> Result<Loaded> {
         let mut loaded = Loaded { entities: Vec::new(), times: Vec::new(), values: Vec::new() };
         let mut values: Vec<Vec<ArrayRef>> = vec![Vec::new(); self.value_types.len()];
+        let stride = if let Selection::Sample(bytes) = selection { self.bytes(bucket).div_ceil(bytes) } else { 1 };
         let mut keep = |mut batch: RecordBatch| -> Result<()> {
-            if let Some(only) = only {
-                let wanted =
-                    BooleanArray::from_unary(batch.column(1).as_primitive::<Int64Type>(), |time| only.contains(time));
-                batch = filter_record_batch(&batch, &wanted)?;
+            if let Selection::Times(only) = selection {
+                let times = batch.column(1).as_primitive::<Int64Type>();
+                batch = filter_record_batch(&batch, &BooleanArray::from_unary(times, |time| only.contains(time)))?;
+            } else if stride > 1 {
+                let rows = UInt32Array::from_iter_values((0..batch.num_rows() as u32).step_by(stride));
+                batch = take_record_batch(&batch, &rows)?;
             }
             entities.number(batch.column(0), &mut loaded.entities);
             loaded.times.extend_from_slice(batch.column(1).as_primitive::<Int64Type>().values());
             values.iter_mut().zip(&batch.columns()[2..]).for_each(|(parts, part)| parts.push(part.clone()));
             Ok(())
         };
-        for spill in &self.spills {
-            let mut bytes = vec![0; (spill.starts[bucket + 1] - spill.starts[bucket]) as usize];
-            spill.file.read_exact_at(&mut bytes, spill.starts[bucket])?;
+        for (file, starts) in self.spilled.file.iter().cycle().zip(&self.spilled.starts) {
+            let mut bytes = vec![0; (starts[bucket + 1] - starts[bucket]) as usize];
+            file.read_exact_at(&mut bytes, starts[bucket])?;
             if !bytes.is_empty() {
                 StreamReader::try_new(&bytes[..], None)?.try_for_each(|batch| keep(batch?))?;
             }

@@ -35,7 +35,7 @@ impl Workspace {
         let refresh = |table: &FullName| {
             let outcome =
                 self.update_table(table, if full { Goal::Rebuild } else { Goal::Advance }, &|| Ok(()), &job)?;
-            let (strategy, reason) = match (full, outcome.has_committed) {
+            let (strategy, reason) = match (full, outcome.has_computed) {
                 (true, _) => (RefreshStrategy::Full, "a full refresh was asked for"),
                 (false, true) => (RefreshStrategy::Incremental, "new boundaries have passed"),
                 (false, false) => (RefreshStrategy::NoRefresh, "no boundary has passed since the last run"),

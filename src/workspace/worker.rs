@@ -96,7 +96,9 @@ impl Workspace {
     /// Frees the features of backfills whose workers are lost.
     pub(super) fn settle_lost_backfills(&self) -> Result<()> {
         let active = self.registry.read(|session| session.active_operations())?;
-        active.into_iter().try_for_each(|operation| self.status_of(operation).map(drop))
+        // One that cannot be fenced keeps its own features busy, and must not block the rest.
+        active.into_iter().for_each(|operation| _ = self.status_of(operation));
+        Ok(())
     }
 
     pub(super) fn revoke(&self, id: &str, revocation: Revocation) -> Result<BackfillStatus> {
