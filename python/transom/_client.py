@@ -101,6 +101,11 @@ class FeatureEngineeringClient:
         """The table's folder, which any Delta reader or writer can open."""
         return self._core.table_location(name)
 
+    @checked
+    def sql(self, statement: str) -> DataFrame:
+        """Runs one Spark SQL statement: a `SELECT` from one table, `CREATE FUNCTION`, `SHOW` or `DROP`."""
+        return DataFrame(self._core.sql(statement))
+
     def create_feature(
         self,
         source: DataSource,

@@ -10,7 +10,8 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{Fields, Float32Type, Float64Type, SchemaRef, TimestampMicrosecondType};
 pub use conform::{STORED_ID, STORED_NAME, conform, conform_columns, find_stored, plain_fields};
 pub use types::{
-    canonical_field, canonical_type, holds_values_of, map_type, schema_json, timestamp_type, type_name, wider_type,
+    canonical_field, canonical_type, holds_values_of, list_type, map_type, schema_json, timestamp_type, type_name,
+    wider_type,
 };
 
 use crate::definition::same_name;
@@ -21,6 +22,12 @@ use crate::error::{Result, did_you_mean, listed, refuse};
 pub struct Frame {
     pub schema: SchemaRef,
     pub batches: Vec<RecordBatch>,
+}
+
+impl From<RecordBatch> for Frame {
+    fn from(batch: RecordBatch) -> Self {
+        Self { schema: batch.schema(), batches: vec![batch] }
+    }
 }
 
 impl Frame {

@@ -9,6 +9,7 @@ mod materialization;
 mod name;
 mod operator;
 mod source;
+mod udf;
 mod window;
 
 pub use backfill::{BackfillRange, BackfillRequest, BackfillState, BackfillStatus};
@@ -21,4 +22,5 @@ pub use name::FullName;
 pub(crate) use name::{check_distinct, same_name};
 pub use operator::{Operator, OperatorKind};
 pub use source::{Source, SourceLateness, TableSource};
+pub use udf::{Parameter, PythonFunction};
 pub use window::Window;

@@ -6,6 +6,7 @@ mod call;
 mod definitions;
 mod errors;
 mod frame;
+mod interpreter;
 mod json;
 mod workspace;
 

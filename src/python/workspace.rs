@@ -2,11 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 
 use super::call::interruptible;
 use super::frame::{Frame, Stream};
+use super::interpreter::ThisInterpreter;
 use super::json::Json;
 use crate::definition::{
     BackfillRequest, BackfillStatus, Feature, FeatureRef, MaterializeRequest, MaterializedFeature, RefreshResult,
@@ -44,7 +46,13 @@ impl Workspace {
         package_folder: Option<PathBuf>,
     ) -> Result<Self> {
         let memory_limit = memory_limit.map(|bytes| bytes.max(0) as usize);
-        let settings = Settings { principal, memory_limit, worker_command, package_folder };
+        let settings = Settings {
+            principal,
+            memory_limit,
+            worker_command,
+            package_folder,
+            interpreter: Some(Arc::new(ThisInterpreter)),
+        };
         Ok(Self { core: py.detach(|| without_panics(|| crate::Workspace::open(&folder, settings)))?, clock })
     }
 
@@ -84,6 +92,10 @@ impl Workspace {
 
     fn table_location(&self, py: Python, name: &str) -> PyResult<OsString> {
         self.call(py, |core, _| core.table_location(name).map(PathBuf::into_os_string))
+    }
+
+    fn sql(&self, py: Python, statement: &str) -> PyResult<Frame> {
+        self.call(py, |core, job| core.sql(statement, job).map(Frame))
     }
 
     fn register_feature(

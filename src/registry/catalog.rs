@@ -1,4 +1,4 @@
-//! Tables, features and materializations.
+//! Tables, functions, features and materializations.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
 use super::Session;
-use crate::definition::{Feature, FullName, Labels, OfflineStoreConfig, Trigger};
+use crate::definition::{Feature, FullName, Labels, OfflineStoreConfig, PythonFunction, Trigger};
 use crate::error::{Error, Result, did_you_mean};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,12 @@ pub enum TableKind {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FeatureRecord {
     pub feature: Feature,
+    pub owner: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FunctionRecord {
+    pub function: PythonFunction,
     pub owner: String,
 }
 
@@ -71,6 +77,33 @@ impl Session<'_> {
 
     pub fn delete_table(&self, name: &FullName) -> Result<()> {
         self.execute("DELETE FROM tables WHERE key = ?", [name.key()])
+    }
+
+    pub fn tables(&self) -> Result<Vec<TableRecord>> {
+        self.records("SELECT record FROM tables ORDER BY key", [])
+    }
+
+    pub fn find_function(&self, name: &FullName) -> Result<Option<FunctionRecord>> {
+        Ok(self.records("SELECT record FROM functions WHERE key = ?", [name.key()])?.pop())
+    }
+
+    pub fn function(&self, name: &FullName) -> Result<PythonFunction> {
+        let missing =
+            || self.missing("function", name, "SELECT key FROM functions", " Make it with `CREATE FUNCTION`.");
+        Ok(self.find_function(name)?.ok_or_else(missing)?.function)
+    }
+
+    pub fn functions(&self) -> Result<Vec<FunctionRecord>> {
+        self.records("SELECT record FROM functions ORDER BY key", [])
+    }
+
+    pub fn put_function(&self, record: &FunctionRecord) -> Result<()> {
+        let statement = "INSERT INTO functions VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET record = excluded.record";
+        self.execute(statement, [record.function.name.key(), to_string(record)?])
+    }
+
+    pub fn delete_function(&self, name: &FullName) -> Result<()> {
+        self.execute("DELETE FROM functions WHERE key = ?", [name.key()])
     }
 
     pub fn find_feature(&self, name: &FullName) -> Result<Option<FeatureRecord>> {

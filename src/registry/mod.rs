@@ -1,4 +1,4 @@
-//! The workspace's catalog, in SQLite: tables, features, materializations and operations.
+//! The workspace's catalog, in SQLite: tables, functions, features, materializations and operations.
 //!
 //! Each row is a key, the few columns that are searched, and a JSON record. A connection lasts for one transaction,
 //! so none survives a `fork`, and nothing slow is done inside one.
@@ -9,7 +9,7 @@ mod operations;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use catalog::{FeatureRecord, Materialization, TableKind, TableRecord};
+pub use catalog::{FeatureRecord, FunctionRecord, Materialization, TableKind, TableRecord};
 pub use operations::{Operation, Revocation};
 use rusqlite::{Connection, OpenFlags, Params, TransactionBehavior};
 use serde::de::DeserializeOwned;
@@ -17,7 +17,8 @@ use serde::de::DeserializeOwned;
 use crate::error::{Error, Result};
 
 /// Step `n` takes the format from version `n` to `n + 1`. A released step is never edited.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE tables (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE features (key TEXT PRIMARY KEY, namespace TEXT NOT NULL, record TEXT NOT NULL);
     CREATE TABLE materializations (
@@ -31,7 +32,9 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX active_operations ON operations (is_active);
     CREATE TABLE operation_features (feature TEXT NOT NULL, operation TEXT NOT NULL REFERENCES operations);
     CREATE INDEX operations_by_feature ON operation_features (feature);
-"];
+",
+    "CREATE TABLE functions (key TEXT PRIMARY KEY, record TEXT NOT NULL);",
+];
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -159,10 +159,7 @@ impl Workspace {
             Ok((record, is_last.then_some(table)))
         })?;
         match emptied {
-            Some(table) => match std::fs::remove_dir_all(self.folder_of(&table)) {
-                Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
-                _ => Ok(()),
-            },
+            Some(table) => self.remove_folder(&table),
             // If this is cut short, the table's next run drops the column.
             None => self.update_table(&record.table, Goal::Tidy, &|| Ok(()), job).map(drop),
         }

@@ -4,21 +4,24 @@ mod backfills;
 mod features;
 mod materializations;
 mod runs;
+mod statements;
 mod tables;
 mod worker;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use tables::TableRows;
 
-use crate::error::{Context, Result, refuse};
+use crate::error::{Context, Error, Result, refuse};
+use crate::interpreter::Interpreter;
 use crate::job::Job;
 use crate::registry::Registry;
 use crate::runtime::default_memory_limit;
 use crate::time::Micros;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     pub principal: String,
     /// In bytes. By default, half of what the machine or its cgroup allows.
@@ -28,6 +31,7 @@ pub struct Settings {
     pub worker_command: Vec<OsString>,
     /// Put first on the worker's `PYTHONPATH`, so that it imports the same copy of the package as its caller.
     pub package_folder: Option<PathBuf>,
+    pub interpreter: Option<Arc<dyn Interpreter>>,
 }
 
 /// A folder that holds a registry and managed tables. Any number of processes and threads may use one at once.
@@ -59,6 +63,13 @@ impl Workspace {
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    fn interpreter(&self) -> Result<&Arc<dyn Interpreter>> {
+        self.settings
+            .interpreter
+            .as_ref()
+            .ok_or_else(|| Error::Failed("functions written in Python need Python".into()))
     }
 
     /// A job for one call made at `now`.

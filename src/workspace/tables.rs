@@ -54,6 +54,13 @@ impl Workspace {
         self.folder.join(&table.location)
     }
 
+    pub(super) fn remove_folder(&self, table: &TableRecord) -> Result<()> {
+        match std::fs::remove_dir_all(self.folder_of(table)) {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn open_table(&self, name: &FullName, version: Option<u64>) -> Result<Table> {
         let record = self.registry.read(|session| session.table(name))?;
         Table::open(&self.folder_of(&record), version).context(|| format!("table `{name}`"))

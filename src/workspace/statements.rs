@@ -1,0 +1,84 @@
+//! Runs SQL statements.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::datatypes::{Field, Schema};
+
+use super::Workspace;
+use crate::columns::Frame;
+use crate::definition::{FullName, PythonFunction};
+use crate::error::{Error, Result, refuse};
+use crate::job::Job;
+use crate::registry::{FunctionRecord, TableKind};
+use crate::sql::{ObjectKind, Statement, parse_statement, parse_type};
+
+impl Workspace {
+    pub fn sql(&self, text: &str, job: &Job) -> Result<Frame> {
+        match parse_statement(text)? {
+            Statement::Query(query) => return query.run(&|name| self.open_table(name, None).map(Arc::new), job),
+            Statement::Show { kind, namespace } => return self.show(kind, namespace.as_deref()),
+            Statement::CreateFunction { function, or_replace, if_not_exists } => {
+                self.create_function(function, or_replace, if_not_exists)?
+            }
+            Statement::Drop { kind, name, if_exists } => match self.drop_object(kind, &name) {
+                Err(Error::NotFound(_)) if if_exists => {}
+                other => other?,
+            },
+        }
+        Ok(Frame { schema: Arc::new(Schema::empty()), batches: Vec::new() })
+    }
+
+    fn create_function(&self, function: PythonFunction, or_replace: bool, if_not_exists: bool) -> Result<()> {
+        let fields = function
+            .parameters
+            .iter()
+            .map(|parameter| Ok(Field::new(&parameter.name, parse_type(&parameter.data_type)?, true)));
+        let no_rows = RecordBatch::new_empty(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)));
+        self.interpreter()?.call(&function, no_rows, &parse_type(&function.returns)?, 0)?;
+        self.registry.write(|session| match session.find_function(&function.name)? {
+            Some(existing) if if_not_exists || existing.function == function => Ok(()),
+            Some(_) if !or_replace => Err(Error::AlreadyExists(format!(
+                "function `{}` exists with another definition; use CREATE OR REPLACE FUNCTION",
+                function.name
+            ))),
+            _ => session.put_function(&FunctionRecord { function, owner: self.settings.principal.clone() }),
+        })
+    }
+
+    /// A registered table's files stay.
+    fn drop_object(&self, kind: ObjectKind, name: &FullName) -> Result<()> {
+        if kind == ObjectKind::Function {
+            return self.registry.write(|session| session.function(name).and_then(|_| session.delete_function(name)));
+        }
+        let table = self.registry.write(|session| {
+            let table = session.table(name)?;
+            if table.kind == TableKind::Offline {
+                refuse!(
+                    "table `{name}` holds materialized features; it goes with the last `delete_materialized_feature`"
+                );
+            }
+            session.delete_table(name).map(|()| table)
+        })?;
+        if table.kind == TableKind::Managed { self.remove_folder(&table) } else { Ok(()) }
+    }
+
+    fn show(&self, kind: ObjectKind, namespace: Option<&str>) -> Result<Frame> {
+        let mut names: Vec<FullName> = self.registry.read(|session| match kind {
+            ObjectKind::Table => Ok(session.tables()?.into_iter().map(|table| table.name).collect()),
+            ObjectKind::Function => Ok(session.functions()?.into_iter().map(|record| record.function.name).collect()),
+        })?;
+        names.retain(|name| namespace.is_none_or(|namespace| name.namespace() == namespace));
+        let column =
+            |text: fn(&FullName) -> String| Arc::new(StringArray::from_iter_values(names.iter().map(text))) as ArrayRef;
+        // The columns are Spark's.
+        let batch = match kind {
+            ObjectKind::Table => RecordBatch::try_from_iter([
+                ("namespace", column(|name| name.namespace().to_owned())),
+                ("tableName", column(|name| name.object().to_owned())),
+            ]),
+            ObjectKind::Function => RecordBatch::try_from_iter([("function", column(FullName::to_string))]),
+        };
+        Ok(batch?.into())
+    }
+}
