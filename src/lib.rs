@@ -18,6 +18,7 @@ mod shuffle;
 mod source;
 mod sql;
 mod time;
+mod training;
 mod window;
 mod workspace;
 

@@ -13,6 +13,9 @@ pub const MINUTE: Micros = 60 * SECOND;
 pub const HOUR: Micros = 60 * MINUTE;
 pub const DAY: Micros = 24 * HOUR;
 
+/// The length of a lifetime window.
+pub const FOREVER: Micros = Micros::MAX;
+
 /// The instants that a Python `datetime` can hold: the years 1 to 9999.
 pub const CALENDAR: Range<Micros> = -719_162 * DAY..2_932_897 * DAY;
 
@@ -35,6 +38,10 @@ pub fn instant_text(instant: Micros) -> String {
         .map_or_else(|| format!("{instant} us"), |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
 }
 
+pub fn window_start(end: Micros, length: Micros) -> Micros {
+    if length == FOREVER { Micros::MIN } else { end.saturating_sub(length) }
+}
+
 /// The boundaries `offset + k * period`, numbered by `k`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Grid {
@@ -43,6 +50,8 @@ pub struct Grid {
 }
 
 impl Grid {
+    pub const EVERY_INSTANT: Self = Self { period: 1, offset: 0 };
+
     pub fn boundary(self, number: i64) -> Micros {
         number.saturating_mul(self.period).saturating_add(self.offset)
     }
@@ -58,7 +67,7 @@ impl Grid {
     }
 
     pub fn floor(self, time: Micros) -> Micros {
-        self.boundary(self.at_or_before(time))
+        if self.period == 1 { time } else { self.boundary(self.at_or_before(time)) }
     }
 
     pub fn ceil(self, time: Micros) -> Micros {
@@ -72,6 +81,6 @@ impl Grid {
 
     /// The times that the windows of `length` ending at the boundaries `numbers` read.
     pub fn times_under(self, numbers: &Range<i64>, length: Micros) -> Range<Micros> {
-        self.boundary(numbers.start).saturating_sub(length)..self.boundary(numbers.end - 1)
+        window_start(self.boundary(numbers.start), length)..self.boundary(numbers.end - 1)
     }
 }

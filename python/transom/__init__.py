@@ -4,5 +4,6 @@ from transom import entities, errors
 from transom._client import FeatureEngineeringClient
 from transom._frame import DataFrame
 from transom._native import __version__
+from transom._training_set import TrainingSet
 
-__all__ = ["DataFrame", "FeatureEngineeringClient", "__version__", "entities", "errors"]
+__all__ = ["DataFrame", "FeatureEngineeringClient", "TrainingSet", "__version__", "entities", "errors"]

@@ -7,14 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from transom import _native
+from transom import _current, _native
 from transom._arguments import checked, checked_value
 from transom._frame import DataFrame, stream_of
 from transom._json import dumps, load, load_list, micros
+from transom._training_set import TrainingSet
 from transom.entities import (
     AggregationFunction,
     BackfillRange,
     BackfillStatus,
+    ColumnSelection,
+    CustomUDF,
     DataSource,
     Feature,
     MaterializedFeature,
@@ -69,6 +72,7 @@ class FeatureEngineeringClient:
             worker_command=[sys.executable, "-m", "transom._worker"],
             package_folder=os.path.dirname(os.path.dirname(__file__)),
         )
+        _current.latest = self
 
     def __repr__(self) -> str:
         return f"FeatureEngineeringClient({os.fspath(self._core.folder())!r})"
@@ -109,7 +113,7 @@ class FeatureEngineeringClient:
     def create_feature(
         self,
         source: DataSource,
-        function: AggregationFunction,
+        function: AggregationFunction | ColumnSelection | CustomUDF,
         catalog_name: str,
         schema_name: str,
         entity: Sequence[str] | None = None,
@@ -138,6 +142,69 @@ class FeatureEngineeringClient:
     def delete_feature(self, full_name: str, *, cascade: bool = False) -> None:
         """Deletes a feature. One that is materialized needs `cascade`, which deletes its stored values too."""
         self._core.delete_feature(full_name, cascade)
+
+    @checked
+    def compute_features(
+        self, *, features: Sequence[Feature | str], start_time: datetime | None = None, end_time: datetime | None = None
+    ) -> DataFrame:
+        """Keys, time and values of table features that share an entity, for times in `[start_time, end_time)`.
+
+        Tumbling and sliding windows give the rows of an offline table; the others, one per source key and time.
+        """
+        return DataFrame(self._core.compute_features(dumps(features), dumps([start_time, end_time])))
+
+    @checked
+    def create_training_set(
+        self,
+        df: Any,
+        features: Sequence[Feature | str] | None,
+        label: str | Sequence[str] | None,
+        exclude_columns: Sequence[str] | None = None,
+        *,
+        materialized: str = "fresh",
+    ) -> TrainingSet:
+        """Binds features, registered or not, to the rows of `df`, which has their key, time and request columns.
+
+        `materialized` says which stored values are read in place of the source: those that are `"fresh"`, all of
+        them (`"always"`), or none (`"never"`).
+        """
+        request = {
+            "features": features or [],
+            "label": [label] if isinstance(label, str) else label or [],
+            "exclude_columns": exclude_columns or [],
+            "materialized": materialized,
+        }
+        return TrainingSet(self._core, self._core.create_training_set(stream_of(df), dumps(request)))
+
+    @checked
+    def log_model(
+        self,
+        model: Any,
+        artifact_path: str,
+        flavor: Any,
+        training_set: TrainingSet,
+        registered_model_name: str | None = None,
+        extra_pip_requirements: Sequence[str] | None = None,
+    ) -> Any:
+        """Logs an MLflow model with its own copy of the training set's definitions, and returns its `ModelInfo`."""
+        from transom import _models
+
+        return _models.log_model(
+            self, model, artifact_path, flavor, training_set, registered_model_name, extra_pip_requirements
+        )
+
+    @checked
+    def score_batch(self, model_uri: str, df: Any) -> DataFrame:
+        """The rows of `df` with a logged model's features and its `prediction`. A feature in `df` is used as it is."""
+        from transom import _models
+
+        return _models.score_batch(self, model_uri, df)
+
+    def _with_features(self, recipe: str, df: Any) -> DataFrame:
+        return DataFrame(self._core.with_features(recipe, stream_of(df), False))
+
+    def _with_current_features(self, recipe: str, df: Any) -> DataFrame:
+        return DataFrame(self._core.with_features(recipe, stream_of(df), True))
 
     @checked
     def materialize_features(

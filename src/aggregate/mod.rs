@@ -5,7 +5,9 @@
 mod extremes;
 mod moments;
 mod number;
+pub mod ordered;
 mod ordinals;
+mod rank_set;
 mod total;
 
 use std::sync::Arc;
@@ -50,12 +52,14 @@ pub enum Family {
 }
 
 impl Family {
-    pub fn of(operator: OperatorKind) -> Self {
+    /// None for the operators of [`ordered`].
+    pub fn of(operator: OperatorKind) -> Option<Self> {
         use OperatorKind::*;
         match operator {
-            Sum | Count | Avg => Self::Total,
-            VarPop | VarSamp | StddevPop | StddevSamp => Self::Moments,
-            Min | Max => Self::Extremes,
+            Sum | Count | Avg => Some(Self::Total),
+            VarPop | VarSamp | StddevPop | StddevSamp => Some(Self::Moments),
+            Min | Max => Some(Self::Extremes),
+            _ => None,
         }
     }
 }

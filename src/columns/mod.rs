@@ -5,9 +5,14 @@ mod types;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, TimestampMicrosecondArray, new_empty_array,
+};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{Fields, Float32Type, Float64Type, SchemaRef, TimestampMicrosecondType};
+use arrow::compute::concat;
+use arrow::datatypes::{
+    DataType, Field, Fields, Float32Type, Float64Type, Schema, SchemaRef, TimestampMicrosecondType,
+};
 pub use conform::{STORED_ID, STORED_NAME, conform, conform_columns, find_stored, plain_fields};
 pub use types::{
     canonical_field, canonical_type, holds_values_of, list_type, map_type, schema_json, timestamp_type, type_name,
@@ -15,7 +20,8 @@ pub use types::{
 };
 
 use crate::definition::same_name;
-use crate::error::{Result, did_you_mean, listed, refuse};
+use crate::error::{Context, Result, did_you_mean, listed, refuse};
+use crate::time::Micros;
 
 /// Rows in memory.
 #[derive(Debug, Clone)]
@@ -33,6 +39,42 @@ impl From<RecordBatch> for Frame {
 impl Frame {
     pub fn rows(&self) -> usize {
         self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    /// One column, whole and as `data_type`.
+    pub fn column_as(&self, column: usize, data_type: &DataType) -> Result<ArrayRef> {
+        let field = self.schema.field(column);
+        // The empty part makes a column of the wrong type an error even with no rows.
+        let parts = self.batches.iter().map(|batch| batch.column(column).clone());
+        let parts: Vec<ArrayRef> =
+            if self.batches.is_empty() { vec![new_empty_array(field.data_type())] } else { parts.collect() };
+        let parts = parts.iter().map(|part| conform(part, data_type)).collect::<Result<Vec<_>>>();
+        let parts = parts.context(|| format!("column `{}`", field.name()))?;
+        Ok(concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?)
+    }
+
+    pub fn without_index(self) -> Result<Self> {
+        let fields = without_index(self.schema.fields());
+        let kept: Vec<usize> = fields
+            .iter()
+            .filter_map(|field| self.schema.fields().iter().position(|own| Arc::ptr_eq(own, field)))
+            .collect();
+        let schema = Arc::new(Schema::new(fields));
+        let project = |batch: &RecordBatch| {
+            batch_of(&schema, kept.iter().map(|&column| batch.column(column).clone()).collect(), batch.num_rows())
+        };
+        Ok(Self { batches: self.batches.iter().map(project).collect::<Result<_>>()?, schema })
+    }
+
+    /// With one more column, which is `time` in every row.
+    pub fn with_time(self, name: &str, time: Micros) -> Result<Self> {
+        let fields = self.schema.fields().iter().cloned().chain([Arc::new(Field::new(name, timestamp_type(), true))]);
+        let schema = Arc::new(Schema::new(fields.collect::<Fields>()));
+        let extend = |batch: &RecordBatch| {
+            let times = Arc::new(TimestampMicrosecondArray::from_value(time, batch.num_rows()).with_timezone("UTC"));
+            batch_of(&schema, batch.columns().iter().cloned().chain([times as ArrayRef]).collect(), batch.num_rows())
+        };
+        Ok(Self { batches: self.batches.iter().map(extend).collect::<Result<_>>()?, schema })
     }
 }
 

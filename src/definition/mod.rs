@@ -9,11 +9,12 @@ mod materialization;
 mod name;
 mod operator;
 mod source;
+mod table_feature;
 mod udf;
 mod window;
 
 pub use backfill::{BackfillRange, BackfillRequest, BackfillState, BackfillStatus};
-pub use feature::{Feature, FeatureRef, Function, KeyedSource, TableFeature};
+pub use feature::{Argument, Feature, FeatureRef, Function, Meaning, with_upstream};
 pub use materialization::{
     CronScheduleMode, Labels, MaterializeRequest, MaterializedFeature, OfflineStoreConfig, RefreshResult,
     RefreshStrategy, Trigger,
@@ -21,6 +22,7 @@ pub use materialization::{
 pub use name::FullName;
 pub(crate) use name::{check_distinct, same_name};
 pub use operator::{Operator, OperatorKind};
-pub use source::{Source, SourceLateness, TableSource};
+pub use source::{FieldDefinition, ScalarDataType, Source, SourceLateness, TableSource};
+pub use table_feature::{KeyedSource, TableFeature, Timing};
 pub use udf::{Parameter, PythonFunction};
-pub use window::Window;
+pub use window::{Window, WindowKind};

@@ -1,17 +1,27 @@
 //! Where a feature's rows come from.
 
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use super::FullName;
 use super::window::check_duration;
-use crate::error::Result;
+use super::{Feature, FullName, check_distinct};
+use crate::columns::timestamp_type;
+use crate::delta::parse_schema;
+use crate::error::{Context, Result, refuse};
+use crate::sql::check_fragments;
 use crate::time::Micros;
+
+const MAX_UPSTREAM_FEATURES: usize = 20;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind")]
 pub enum Source {
     #[serde(rename = "DeltaTableSource")]
     Table(TableSource),
+    #[serde(rename = "RequestSource")]
+    Request { schema: Vec<FieldDefinition> },
+    #[serde(rename = "FeatureViewSource")]
+    Features { features: Vec<Feature> },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,6 +29,9 @@ pub struct TableSource {
     pub catalog_name: String,
     pub schema_name: String,
     pub table_name: String,
+    pub filter_condition: Option<String>,
+    pub transformation_sql: Option<String>,
+    pub dataframe_schema: Option<String>,
     pub lateness: Option<SourceLateness>,
 }
 
@@ -27,17 +40,67 @@ pub struct SourceLateness {
     pub settling_delay: Micros,
 }
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FieldDefinition {
+    pub name: String,
+    pub data_type: ScalarDataType,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum ScalarDataType {
+    Integer,
+    Float,
+    Boolean,
+    String,
+    Double,
+    Long,
+    Timestamp,
+    Date,
+    Short,
+}
+
 impl Source {
     pub fn validate(&self) -> Result<()> {
-        let Self::Table(table) = self;
-        table.table()?;
-        table.lateness.as_ref().map_or(Ok(()), SourceLateness::validate)
+        match self {
+            Self::Table(table) => table.validate(),
+            Self::Request { schema } => {
+                if schema.is_empty() || schema.iter().any(|field| field.name.is_empty()) {
+                    refuse!("a RequestSource's schema needs at least one FieldDefinition, and each needs a name");
+                }
+                check_distinct("the RequestSource's schema", schema.iter().map(|field| &field.name))
+            }
+            Self::Features { features } => {
+                if !(1..=MAX_UPSTREAM_FEATURES).contains(&features.len()) {
+                    refuse!(
+                        "a FeatureViewSource takes from 1 to {MAX_UPSTREAM_FEATURES} features, not {}",
+                        features.len()
+                    );
+                }
+                check_distinct("the FeatureViewSource's features", features.iter().map(Feature::name))
+            }
+        }
     }
 }
 
 impl TableSource {
+    fn validate(&self) -> Result<()> {
+        self.table()?;
+        self.dataframe_schema.as_deref().map(parse_schema).transpose().context(|| "dataframe_schema")?;
+        check_fragments(self.filter(), self.transformation())?;
+        self.lateness.as_ref().map_or(Ok(()), SourceLateness::validate)
+    }
+
     pub fn table(&self) -> Result<FullName> {
         FullName::new(&self.catalog_name, &self.schema_name, &self.table_name)
+    }
+
+    pub fn filter(&self) -> Option<&str> {
+        self.filter_condition.as_deref().map(str::trim)
+    }
+
+    pub fn transformation(&self) -> Option<&str> {
+        self.transformation_sql.as_deref().map(str::trim)
     }
 
     pub fn settling_delay(&self) -> Micros {
@@ -46,12 +109,29 @@ impl TableSource {
 
     /// Whether the two give the same rows, however late each settles.
     pub fn has_rows_of(&self, other: &Self) -> bool {
-        self.table().ok() == other.table().ok()
+        (self.table().ok(), self.filter(), self.transformation())
+            == (other.table().ok(), other.filter(), other.transformation())
     }
 }
 
 impl SourceLateness {
     pub fn validate(&self) -> Result<()> {
         check_duration("settling_delay", self.settling_delay, 0)
+    }
+}
+
+impl ScalarDataType {
+    pub fn arrow_type(self) -> DataType {
+        match self {
+            Self::Integer => DataType::Int32,
+            Self::Float => DataType::Float32,
+            Self::Boolean => DataType::Boolean,
+            Self::String => DataType::Utf8,
+            Self::Double => DataType::Float64,
+            Self::Long => DataType::Int64,
+            Self::Timestamp => timestamp_type(),
+            Self::Date => DataType::Date32,
+            Self::Short => DataType::Int16,
+        }
     }
 }

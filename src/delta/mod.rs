@@ -3,6 +3,7 @@
 mod commit;
 mod encoding;
 mod files;
+mod prune;
 mod read;
 mod schema;
 mod stats;
@@ -12,7 +13,9 @@ mod write;
 
 pub use commit::{Change, fence, sync_folder};
 pub use files::DataFile;
-pub use read::{Scan, TimeFilter, read_parquet};
+pub use prune::WantedValues;
+pub use read::{TimeFilter, read_parquet};
+pub use schema::parse_schema;
 pub use table::Table;
 pub use user_write::{WriteMode, write_rows};
 pub use write::{FileGroup, FileWriters, NewFile};

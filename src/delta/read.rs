@@ -50,20 +50,24 @@ impl Table {
         filter: Option<TimeFilter<'a>>,
     ) -> Result<Scan<'a>> {
         let stored: Fields = columns.iter().map(|&column| self.stored[column].clone()).collect();
-        let mut scan = Scan {
-            table: self,
-            schema: Arc::new(Schema::new(plain_fields(&stored))),
-            stored,
-            filter,
-            files: Vec::new(),
-        };
+        let schema = Arc::new(Schema::new(plain_fields(&stored)));
+        Ok(Scan { table: self, schema, stored, filter, files: self.files_matching(files, filter)? })
+    }
+
+    /// Those of `files` that may hold a row that `filter` wants.
+    pub fn files_matching<'a>(
+        &self,
+        files: impl IntoIterator<Item = &'a DataFile>,
+        filter: Option<TimeFilter>,
+    ) -> Result<Vec<&'a DataFile>> {
+        let mut matching = Vec::new();
         for file in files {
             match filter {
                 Some(filter) if !filter.times.overlaps(&self.time_bounds(file, filter.column)?) => {}
-                _ => scan.files.push(file),
+                _ => matching.push(file),
             }
         }
-        Ok(scan)
+        Ok(matching)
     }
 
     /// Every row, in the order of the files.

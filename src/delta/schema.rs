@@ -9,7 +9,7 @@ use delta_kernel::schema::{self as delta, ColumnMetadataKey};
 use delta_kernel::table_features::ColumnMappingMode;
 
 use crate::columns::{STORED_ID, STORED_NAME, map_type};
-use crate::error::Result;
+use crate::error::{Result, refuse};
 
 pub fn stored_fields(schema: &delta::StructType, mapping: ColumnMappingMode) -> Result<Fields> {
     let stored_field = |field: &delta::StructField| {
@@ -46,4 +46,12 @@ fn stored_type(data_type: &delta::DataType, mapping: ColumnMappingMode) -> Resul
 /// The column's name in data files, statistics and partition values.
 pub fn stored_name(field: &Field) -> &str {
     field.metadata().get(STORED_NAME).unwrap_or(field.name())
+}
+
+/// The fields that Spark's `StructType` JSON describes.
+pub fn parse_schema(json: &str) -> Result<Fields> {
+    match serde_json::from_str(json) {
+        Ok(schema) => stored_fields(&schema, ColumnMappingMode::None),
+        Err(error) => refuse!("it is not Spark's StructType JSON, as `df.schema.json()` gives: {error}"),
+    }
 }

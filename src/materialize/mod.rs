@@ -7,11 +7,13 @@ mod history;
 mod layout;
 mod merge;
 mod plan;
+mod preview;
 mod rows;
 mod run;
 mod state;
 mod update;
 
 pub use plan::Goal;
-pub use state::TableState;
+pub use preview::rows_of;
+pub use state::{FeatureState, TableState};
 pub use update::{Outcome, Target, update};

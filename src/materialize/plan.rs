@@ -169,10 +169,7 @@ impl FeatureState {
     /// The boundaries to recompute. Leaves `self` as it will be once they are written.
     fn plan(&mut self, window: &Window, goal: Goal, source: &SourceFacts, through: i64, limit: i64) -> Intervals {
         let earliest = source.earliest.as_ref().map(|earliest| earliest.time);
-        let emits = match window.emits_from(earliest) {
-            Micros::MAX => Intervals::default(),
-            from => Intervals::starting(window.grid().at_or_after(from)),
-        };
+        let emits = window.emitting(earliest);
         if let Some(earliest) = earliest {
             self.history.observe(earliest, window, &self.emitting);
         }
@@ -195,6 +192,13 @@ impl FeatureState {
             self.checked = source.version.clone();
         }
         recompute
+    }
+
+    /// The boundaries that are frozen if the source starts at `earliest`, whether or not a run has seen that yet.
+    pub fn frozen_given(&self, earliest: Option<Micros>, window: &Window) -> Intervals {
+        let mut history = self.history_now(earliest, window);
+        earliest.inspect(|&earliest| history.observe(earliest, window, &self.emitting));
+        history.frozen
     }
 
     fn history_now(&self, earliest: Option<Micros>, window: &Window) -> History {

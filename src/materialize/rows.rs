@@ -16,6 +16,7 @@ pub struct Candidates {
     /// Where a source row can make a row, closing rows included.
     live: Intervals,
     span: Intervals,
+    piece_rows: i64,
 }
 
 /// Consecutive boundaries of one entity.
@@ -31,20 +32,23 @@ impl Candidates {
         let span = plan.span();
         let computing = || plan.columns.iter().filter(|column| !column.computed().intersect(&span).is_empty());
         let computed: Vec<Intervals> = computing().map(|column| column.computed()).collect();
+        let list_items =
+            plan.columns.iter().filter_map(|column| column.feature.operator.kind.list_length()).sum::<i64>();
         Self {
             grid: plan.grid(),
             longest: computing().map(|column| column.feature.window.length()).max().unwrap_or(0),
             live: Intervals::union_of(&computed).and_next().intersect(&span),
             span,
+            piece_rows: (PIECE_ROWS / list_items.div_euclid(16).max(1)).max(2),
         }
     }
 
     /// For one entity, from the ordered times of its source rows and the boundaries of its stored rows.
     pub fn of(&self, event_times: &[Micros], stored: &[i64]) -> Intervals {
-        let bursts = event_times.chunk_by(|earlier, later| later - earlier <= self.longest);
+        let bursts = event_times.chunk_by(|earlier, later| later.saturating_sub(*earlier) <= self.longest);
         let from_events = bursts.flat_map(|burst| {
             let seen = self.grid.windows_over(&(burst[0]..burst[burst.len() - 1] + 1), self.longest);
-            self.live.within(seen.start..seen.end + 1)
+            self.live.within(seen.start..seen.end.saturating_add(1))
         });
         let stretches = stored.chunk_by(|earlier, later| later - earlier <= 2);
         let from_stored = stretches.flat_map(|stretch| self.span.within(stretch[0]..stretch[stretch.len() - 1] + 2));
@@ -58,7 +62,7 @@ impl Candidates {
         stored: &Grouping,
         mut evaluate: impl FnMut(&[Run]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut piece, mut room) = (Vec::new(), PIECE_ROWS);
+        let (mut piece, mut room) = (Vec::new(), self.piece_rows);
         for entity in 0..events.entity_count() {
             let candidates = self.of(&events.times[events.positions(entity)], &stored.times[stored.positions(entity)]);
             for range in candidates.ranges() {
@@ -73,7 +77,7 @@ impl Candidates {
                     (room, start) = (room - (end - start), end);
                     if room == 0 {
                         evaluate(&std::mem::take(&mut piece))?;
-                        room = PIECE_ROWS;
+                        room = self.piece_rows;
                     }
                 }
             }

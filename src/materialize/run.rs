@@ -20,19 +20,19 @@ use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::runtime::{parallel, threads};
 use crate::shuffle::{Buckets, Entities, KeyCodec, Rows, SealedBuckets, Selection};
-use crate::source::EventSource;
-use crate::time::Grid;
+use crate::source::{EventRead, EventSource, position_or_push, read_together};
 use crate::window::Timeline;
 
-/// Sweeping a bucket takes about this many times its size.
-const SWEEP_OVERHEAD: usize = 4;
-/// A bucket smaller than this is never split by time.
-const LEAST_SPLIT_BYTES: usize = 4 << 20;
+#[derive(Clone, Copy)]
+pub enum Destination<'a> {
+    Table { folder: &'a Path },
+    Memory { spill_folder: &'a Path },
+}
 
 pub struct Run<'a> {
     pub plan: &'a Plan,
     pub schema: &'a SchemaRef,
-    pub folder: &'a Path,
+    pub destination: Destination<'a>,
     pub source: Option<&'a EventSource>,
     pub table: Option<&'a Table>,
     pub stored: &'a Stored<'a>,
@@ -43,6 +43,7 @@ pub struct Run<'a> {
 #[derive(Default)]
 pub struct Written {
     pub files: Vec<NewFile>,
+    pub batches: Vec<RecordBatch>,
     /// Rows recomputed, by slice.
     pub recomputed: BTreeMap<i64, u64>,
 }
@@ -53,19 +54,16 @@ impl Run<'_> {
         let (keys, features) = self.types();
         let codec = KeyCodec::new(keys)?;
         let (columns, inputs) = self.inputs()?;
-        let times = self.plan.source_times();
-        let scan = self.source.map(|source| source.scan(&columns, &times)).transpose()?;
+        let (Destination::Table { folder } | Destination::Memory { spill_folder: folder }) = self.destination;
+        let read = self.source.map(|source| source.plan_read(&columns, self.plan.source_times(), None)).transpose()?;
         let mut slices = Slices { length: self.plan.next.slice_length };
         let stored_needed = self.plan.stored_needed();
         let stored_rows: u64 = self.stored.files(slices, &stored_needed).iter().map(|file| file.rows_estimate()).sum();
-        let count = Buckets::count_for(scan.as_ref().map_or(0, |scan| scan.rows_estimate()) + stored_rows)?;
+        let count = Buckets::count_for(read.as_ref().map_or(0, EventRead::rows_estimate) + stored_rows)?;
 
-        let types = self
-            .source
-            .iter()
-            .flat_map(|source| columns.iter().map(|&column| source.field(column).data_type().clone()));
-        let events = Buckets::new(count, types.collect(), self.folder);
-        scan.map_or(Ok(()), |scan| scan.shuffle(&codec, &events, &job.part(0.25)))?;
+        let events =
+            Buckets::new(count, read.as_ref().map(|read| read.input_types.clone()).unwrap_or_default(), folder);
+        read.map_or(Ok(()), |read| read_together(&[(&read, &codec, &events)], &job.part(0.25)))?;
         let events = events.seal();
         let estimate = Estimate::new(self.plan, &events)?;
         estimate.check(self.plan)?;
@@ -76,8 +74,8 @@ impl Run<'_> {
         // With few slices, several files of each are written at once, so that no thread waits for another.
         let rows_per_slice = (estimate.rows_per_boundary as f64 * slices.length as f64).min(estimate.rows);
         let lanes = (threads()? as f64 * rows_per_slice / estimate.rows.max(1.0)).min(rows_per_slice / 65_536.0);
-        let writers = FileWriters::new(self.folder, self.schema.clone(), lanes.ceil().max(1.0) as usize);
-        let stored = Buckets::new(count, features, self.folder);
+        let writers = FileWriters::new(folder, self.schema.clone(), lanes.ceil().max(1.0) as usize);
+        let stored = Buckets::new(count, features, folder);
         self.read_stored(slices, &stored_needed, &codec, &stored, &writers, &job.part(0.1))?;
         let sweep = Sweep {
             run: self,
@@ -87,10 +85,10 @@ impl Run<'_> {
             events,
             stored: stored.seal(),
             writers,
-            recomputed: Mutex::default(),
+            written: Mutex::default(),
         };
         parallel(0..count, |bucket| sweep.bucket(bucket, &job.part(0.6 / count as f64)))?;
-        Ok((Written { files: sweep.writers.finish()?, recomputed: sweep.recomputed.into_inner() }, slices))
+        Ok((Written { files: sweep.writers.finish()?, ..sweep.written.into_inner() }, slices))
     }
 
     fn key_count(&self) -> usize {
@@ -108,11 +106,7 @@ impl Run<'_> {
         let (mut columns, mut inputs) = (Vec::new(), vec![0; self.plan.columns.len()]);
         for (planned, input) in self.plan.columns.iter().zip(&mut inputs) {
             let Some(source) = self.source.filter(|_| !planned.recompute.is_empty()) else { continue };
-            let (column, _) = source.bind(&planned.feature)?;
-            *input = columns.iter().position(|&known| known == column).unwrap_or_else(|| {
-                columns.push(column);
-                columns.len() - 1
-            });
+            *input = position_or_push(&mut columns, source.bind(&planned.feature)?.0);
         }
         Ok((columns, inputs))
     }
@@ -179,25 +173,16 @@ struct Sweep<'a> {
     events: SealedBuckets,
     stored: SealedBuckets,
     writers: FileWriters,
-    recomputed: Mutex<BTreeMap<i64, u64>>,
+    written: Mutex<Written>,
 }
 
 impl Sweep<'_> {
     /// A bucket that a busy key has made too large is swept a stretch of time at once.
     fn bucket(&self, bucket: usize, job: &Job) -> Result<()> {
         let plan = self.run.plan;
-        let allowed = (job.memory_limit() / (2 * SWEEP_OVERHEAD * threads()?)).max(LEAST_SPLIT_BYTES);
-        let stretches = (self.events.bytes(bucket) + self.stored.bytes(bucket)).div_ceil(allowed);
-        if stretches > 1 {
-            let sample =
-                |buckets: &SealedBuckets| buckets.load(bucket, Selection::Sample(1 << 20), &mut Entities::default());
-            let mut cuts = BTreeSet::from([i64::MIN, i64::MAX]);
-            for (buckets, grid) in [(&self.events, plan.grid()), (&self.stored, Grid { period: 1, offset: 0 })] {
-                let mut times = sample(buckets)?.times;
-                times.sort_unstable();
-                let step = times.len() / buckets.bytes(bucket).div_ceil(allowed).max(1);
-                cuts.extend(times.iter().step_by(step.max(1)).skip(1).map(|&time| grid.at_or_after(time)));
-            }
+        let of_events = self.events.cuts(bucket, job)?.into_iter().map(|time| plan.grid().at_or_after(time));
+        let cuts: BTreeSet<i64> = of_events.chain(self.stored.cuts(bucket, job)?).chain([i64::MIN, i64::MAX]).collect();
+        if cuts.len() > 2 {
             for (&start, &end) in cuts.iter().zip(cuts.iter().skip(1)) {
                 let plan = plan.within(&(start..end).into());
                 self.stretch(
@@ -237,8 +222,12 @@ impl Sweep<'_> {
         Candidates::new(plan).in_pieces(&bucket.events.grouping, &bucket.stored, |runs| {
             job.check()?;
             bucket.rows(runs)?.into_iter().try_for_each(|rows| {
-                *self.recomputed.lock().entry(rows.slice).or_default() += rows.recomputed;
-                self.writers.write(Slices::group(rows.slice), &rows.batch, job)
+                *self.written.lock().recomputed.entry(rows.slice).or_default() += rows.recomputed;
+                match self.run.destination {
+                    Destination::Table { .. } => self.writers.write(Slices::group(rows.slice), &rows.batch, job)?,
+                    Destination::Memory { .. } => self.written.lock().batches.push(rows.batch),
+                }
+                Ok(())
             })
         })
     }

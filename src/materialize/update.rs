@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::layout::{self, Slices, Stored};
 use super::plan::{Goal, Plan, SourceFacts};
-use super::run::{Run, Written};
+use super::run::{Destination, Run, Written};
 use super::state::{PROPERTY, TableState};
 use crate::definition::TableFeature;
 use crate::delta::{Change, Table};
@@ -159,7 +159,7 @@ impl Attempt {
         let run = Run {
             plan: &plan.within(&redo),
             schema: &schema,
-            folder,
+            destination: Destination::Table { folder },
             source,
             table: table.as_ref(),
             stored: &stored,

@@ -8,6 +8,7 @@ mod errors;
 mod frame;
 mod interpreter;
 mod json;
+mod training;
 mod workspace;
 
 use pyo3::prelude::*;
@@ -19,6 +20,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<frame::Frame>()?;
+    module.add_class::<training::TrainingSet>()?;
     module.add_class::<workspace::Workspace>()?;
     module.add_function(wrap_pyfunction!(definitions::validated, module)?)
 }

@@ -10,11 +10,14 @@ use super::call::interruptible;
 use super::frame::{Frame, Stream};
 use super::interpreter::ThisInterpreter;
 use super::json::Json;
+use super::training::TrainingSet;
 use crate::definition::{
     BackfillRequest, BackfillStatus, Feature, FeatureRef, MaterializeRequest, MaterializedFeature, RefreshResult,
+    TableSource,
 };
 use crate::error::{Result, without_panics};
 use crate::time::{Micros, real_now};
+use crate::training::TrainingRequest;
 use crate::{Job, Settings, TableRows};
 
 #[pyclass(frozen, module = "transom._native")]
@@ -25,7 +28,11 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    fn call<T: Send>(&self, py: Python, work: impl FnOnce(&crate::Workspace, &Job) -> Result<T> + Send) -> PyResult<T> {
+    pub(super) fn call<T: Send>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&crate::Workspace, &Job) -> Result<T> + Send,
+    ) -> PyResult<T> {
         let now = self.clock.as_ref().map_or_else(|| Ok(real_now()), |clock| clock.call0(py)?.extract(py))?;
         let job = self.core.job(now);
         interruptible(py, &job, || work(&self.core, &job))
@@ -105,7 +112,33 @@ impl Workspace {
         catalog: &str,
         schema: &str,
     ) -> PyResult<Json<Feature>> {
-        self.call(py, |core, _| core.register_feature(feature.0, catalog, schema).map(Json))
+        self.call(py, |core, job| core.register_feature(feature.0, catalog, schema, job).map(Json))
+    }
+
+    fn read_source(&self, py: Python, source: Json<TableSource>) -> PyResult<Frame> {
+        self.call(py, |core, job| core.read_source(&source.0, job).map(Frame))
+    }
+
+    fn source_from_sql(&self, py: Python, query: &str) -> PyResult<Json<TableSource>> {
+        self.call(py, |core, job| core.source_from_sql(query, job).map(Json))
+    }
+
+    fn create_training_set(&self, py: Python, rows: Stream, request: Json<TrainingRequest>) -> PyResult<TrainingSet> {
+        self.call(py, |core, job| core.create_training_set(rows.collect()?, &request.0, job).map(TrainingSet))
+    }
+
+    fn with_features(&self, py: Python, recipe: &str, rows: Stream, at_now: bool) -> PyResult<Frame> {
+        self.call(py, |core, job| core.with_features(recipe, rows.collect()?, at_now, job).map(Frame))
+    }
+
+    fn compute_features(
+        &self,
+        py: Python,
+        features: Json<Vec<FeatureRef>>,
+        bounds: Json<[Option<Micros>; 2]>,
+    ) -> PyResult<Frame> {
+        let Json([start, end]) = bounds;
+        self.call(py, |core, job| core.compute_features(&features.0, start, end, job).map(Frame))
     }
 
     fn get_feature(&self, py: Python, name: &str) -> PyResult<Json<Feature>> {

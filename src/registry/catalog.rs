@@ -115,6 +115,10 @@ impl Session<'_> {
         Ok(self.find_feature(name)?.ok_or_else(missing)?.feature)
     }
 
+    pub fn features(&self) -> Result<Vec<FeatureRecord>> {
+        self.records("SELECT record FROM features ORDER BY key", [])
+    }
+
     pub fn features_in(&self, namespace: &str) -> Result<Vec<FeatureRecord>> {
         self.records("SELECT record FROM features WHERE namespace = ? ORDER BY key", [namespace])
     }

@@ -6,8 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use arrow::array::BooleanBufferBuilder;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array, new_empty_array};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{concat, concat_batches, filter_record_batch, take_record_batch};
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::ipc::reader::StreamReader;
@@ -30,6 +31,11 @@ const MAX_BUCKETS: u64 = 1 << 10;
 /// Spilling less than this at a time would cost more in bookkeeping than it frees.
 const LEAST_SPILL_BYTES: usize = 256 << 10;
 
+/// Sweeping a bucket takes about this many times its size.
+const SWEEP_OVERHEAD: usize = 4;
+/// A bucket smaller than this is never swept in stretches.
+const LEAST_SPLIT_BYTES: usize = 4 << 20;
+
 /// Rows as the shuffle moves them.
 pub struct Rows {
     /// Encoded by a [`super::KeyCodec`].
@@ -42,6 +48,10 @@ pub struct Buckets {
     count: usize,
     value_types: Vec<DataType>,
     spill_folder: PathBuf,
+    /// One bit per range of key hashes, set where a wanted key falls. Without it, all keys are wanted.
+    wanted_hashes: Option<BooleanBuffer>,
+    /// How many such sets of buckets share the memory for source rows.
+    shares: usize,
     held: Mutex<Held>,
 }
 
@@ -106,7 +116,20 @@ impl Buckets {
 
     pub fn new(count: usize, value_types: Vec<DataType>, spill_folder: &Path) -> Self {
         let spill_folder = spill_folder.to_owned();
-        Self { count, value_types, spill_folder, held: Mutex::default() }
+        Self { count, value_types, spill_folder, wanted_hashes: None, shares: 1, held: Mutex::default() }
+    }
+
+    /// Drops nearly all rows whose key is not among `keys`.
+    pub fn for_keys(self, keys: &dyn Array) -> Self {
+        let bits = (8 * keys.len()).next_power_of_two().min(1 << 23);
+        let mut wanted = BooleanBufferBuilder::new(bits);
+        wanted.append_n(bits, false);
+        stable_hashes(keys).into_iter().for_each(|hash| wanted.set_bit(hash as usize & (bits - 1), true));
+        Self { wanted_hashes: Some(wanted.finish()), ..self }
+    }
+
+    pub fn one_of(self, shares: usize) -> Self {
+        Self { shares, ..self }
     }
 
     /// Adds the rows that have a key and a time in `wanted`. Any thread may call it.
@@ -117,8 +140,11 @@ impl Buckets {
             times.iter().fold((Micros::MAX, Micros::MIN), |(a, b), &time| (a.min(time), b.max(time)));
         let span = least..greatest.saturating_add(1);
         let discarded = self.count as u32;
-        let mut buckets: Vec<u32> =
-            stable_hashes(&rows.keys).iter().map(|hash| (((hash >> 32) * self.count as u64) >> 32) as u32).collect();
+        let bucket_of = |hash: u64| match &self.wanted_hashes {
+            Some(wanted) if !wanted.value(hash as usize & (wanted.len() - 1)) => discarded,
+            _ => (((hash >> 32) * self.count as u64) >> 32) as u32,
+        };
+        let mut buckets: Vec<u32> = stable_hashes(&rows.keys).into_iter().map(bucket_of).collect();
         if nulls.is_some() || !wanted.covers(&span) {
             for (row, bucket) in buckets.iter_mut().enumerate() {
                 let is_wanted = wanted.contains(times[row]) && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
@@ -140,7 +166,7 @@ impl Buckets {
             first_time,
         });
         // A job has two sets of buckets, and needs the rest to sweep and to write.
-        if held.bytes > (job.memory_limit() / 4).max(LEAST_SPILL_BYTES) {
+        if held.bytes > (job.memory_limit() / 4 / self.shares).max(LEAST_SPILL_BYTES) {
             self.spill(&mut held).context(|| format!("spilling to {}", self.spill_folder.display()))?;
         }
         Ok(())
@@ -192,6 +218,18 @@ impl SealedBuckets {
         });
         let spilled = self.spilled.starts.iter().map(|starts| (starts[bucket + 1] - starts[bucket]) as usize);
         held.chain(spilled).sum()
+    }
+
+    /// Times that cut a bucket too large to sweep at once into even stretches. For most buckets there are none.
+    pub fn cuts(&self, bucket: usize, job: &Job) -> Result<Vec<Micros>> {
+        let allowed = (job.memory_limit() / (2 * SWEEP_OVERHEAD * threads()?)).max(LEAST_SPLIT_BYTES);
+        let stretches = self.bytes(bucket).div_ceil(allowed);
+        if stretches <= 1 {
+            return Ok(Vec::new());
+        }
+        let mut times = self.load(bucket, Selection::Sample(1 << 20), &mut Entities::default())?.times;
+        times.sort_unstable();
+        Ok(times.iter().step_by(times.len().div_ceil(stretches)).skip(1).copied().collect())
     }
 
     pub fn load(&self, bucket: usize, selection: Selection, entities: &mut Entities) -> Result<Loaded> {

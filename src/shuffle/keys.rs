@@ -80,7 +80,7 @@ pub struct Entities {
 }
 
 impl Entities {
-    /// Appends the number of each of the non-null `keys` to `numbers`.
+    /// Appends the number of each of `keys` to `numbers`. A null key's means nothing.
     pub fn number(&mut self, keys: &dyn Array, numbers: &mut Vec<u32>) {
         if let Some(words) = keys.as_primitive_opt::<Int64Type>() {
             numbers.extend(words.values().iter().map(|&word| {
@@ -95,9 +95,18 @@ impl Entities {
         }
     }
 
+    /// The number of each of `keys` that has one.
+    pub fn find(&self, keys: &dyn Array) -> Vec<Option<u32>> {
+        if let Some(words) = keys.as_primitive_opt::<Int64Type>() {
+            return words.iter().map(|word| self.words.get(&word?).copied()).collect();
+        }
+        let find =
+            |text| self.texts.find(self.hasher.hash_one(text), |&number| text_at(&self.text_list, number) == text);
+        keys.as_binary::<i32>().iter().map(|text| find(text?).copied()).collect()
+    }
+
     fn number_text(&mut self, text: &[u8]) -> u32 {
-        let (offsets, bytes) = (self.text_list.offsets_slice(), self.text_list.values_slice());
-        let known = |number: &u32| &bytes[offsets[*number as usize] as usize..offsets[*number as usize + 1] as usize];
+        let known = |number: &u32| text_at(&self.text_list, *number);
         let hash = self.hasher.hash_one(text);
         if let Some(&number) = self.texts.find(hash, |number| known(number) == text) {
             return number;
@@ -120,4 +129,9 @@ impl Entities {
             Arc::new(self.text_list.finish())
         }
     }
+}
+
+fn text_at(list: &BinaryBuilder, number: u32) -> &[u8] {
+    let offsets = list.offsets_slice();
+    &list.values_slice()[offsets[number as usize] as usize..offsets[number as usize + 1] as usize]
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Grouping, Questions};
-use crate::time::{Grid, Micros};
+use crate::time::{FOREVER, Grid, Micros, window_start};
 
 /// The panes that hold rows, for every run of questions in turn.
 pub struct Panes {
@@ -21,14 +21,14 @@ impl Panes {
     pub fn cut(grouping: &Grouping, questions: &Questions, grid: Grid, longest: Micros) -> Self {
         let mut panes = Self { starts: Vec::new(), rows: Vec::new(), runs: Vec::new(), offset: grid.offset };
         for (entity, asked) in &questions.runs {
-            let seen = questions.ends[asked.start].saturating_sub(longest)..questions.ends[asked.end - 1];
+            let seen = window_start(questions.ends[asked.start], longest)..questions.ends[asked.end - 1];
             let positions = grouping.positions_in(*entity, seen);
             let first_pane = panes.starts.len();
             let mut position = positions.start;
             while position < positions.end {
                 let (first, start) = (position, grid.floor(grouping.times[position]));
                 position += 1;
-                while position < positions.end && grouping.times[position] < start + grid.period {
+                while position < positions.end && grouping.times[position] < start.saturating_add(grid.period) {
                     position += 1;
                 }
                 panes.starts.push(start);
@@ -72,7 +72,7 @@ impl Blocks {
             let mut cut = LastCut::new(cuts);
             let (mut first, mut after) = (run.start, run.start);
             for &end in &questions.ends[asked.clone()] {
-                first = advance(starts, first, end.saturating_sub(length));
+                first = advance(starts, first, window_start(end, length));
                 after = advance(starts, after, end);
                 let cut = cut.at(end);
                 let has_tail = first < after && starts[first] < cut;
@@ -83,6 +83,21 @@ impl Blocks {
         }
         blocks
     }
+}
+
+/// The positions of the rows in each window of `length`.
+pub fn rows_in_windows(grouping: &Grouping, questions: &Questions, length: Micros) -> Vec<Range<u32>> {
+    let mut windows = Vec::with_capacity(questions.ends.len());
+    for (entity, asked) in &questions.runs {
+        let ends = &questions.ends[asked.clone()];
+        let times = &grouping.times[..grouping.positions(*entity).end];
+        let mut rows = grouping.positions_in(*entity, window_start(ends[0], length)..ends[0]);
+        for &end in ends {
+            rows = advance(times, rows.start, window_start(end, length))..advance(times, rows.end, end);
+            windows.push(rows.start as u32..rows.end as u32);
+        }
+    }
+    windows
 }
 
 /// The first position from `position` on whose time is not before `bound`.
@@ -105,7 +120,8 @@ struct LastCut {
 
 impl LastCut {
     fn new(cuts: Grid) -> Self {
-        Self { cuts, block: Micros::MIN..Micros::MIN }
+        // All time is one block to a lifetime window.
+        Self { cuts, block: Micros::MIN..if cuts.period == FOREVER { Micros::MAX } else { Micros::MIN } }
     }
 
     #[inline]

@@ -61,7 +61,7 @@ pub struct Shape {
 impl Shape {
     pub fn of(window: &Window) -> Self {
         let Grid { mut period, offset } = window.grid();
-        let mut rest = window.length();
+        let mut rest = window.window_duration.unwrap_or(0);
         while rest > 0 {
             (period, rest) = (rest, period % rest);
         }

@@ -6,8 +6,9 @@ use arrow::array::{Array, ArrayRef, BooleanArray, NullArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::nullif;
 
-use super::bounds::{Blocks, Panes};
+use super::bounds::{Blocks, Panes, rows_in_windows};
 use super::{Measure, Questions, Timeline};
+use crate::aggregate::ordered::{self, RowWindows};
 use crate::aggregate::{Algebra, Family, WithAlgebra};
 use crate::error::{Context, Result};
 use crate::time::Micros;
@@ -18,12 +19,21 @@ type ByLength = BTreeMap<Micros, Vec<usize>>;
 /// One column per measure, with one value per question.
 pub fn evaluate(timeline: &Timeline, questions: &Questions, measures: &[Measure]) -> Result<Vec<ArrayRef>> {
     let mut sharing: BTreeMap<_, BTreeMap<_, ByLength>> = BTreeMap::new();
-    for (index, measure) in measures.iter().enumerate() {
-        let states = sharing.entry(measure.shape.panes).or_default();
-        let lengths = states.entry((measure.input, Family::of(measure.operator))).or_default();
-        lengths.entry(measure.shape.length).or_default().push(index);
-    }
     let mut answers = vec![std::sync::Arc::new(NullArray::new(0)) as ArrayRef; measures.len()];
+    let mut row_windows = BTreeMap::new();
+    for (index, Measure { name, input, operator, shape, wanted }) in measures.iter().enumerate() {
+        if let Some(family) = Family::of(*operator) {
+            let lengths = sharing.entry(shape.panes).or_default().entry((*input, family)).or_default();
+            lengths.entry(shape.length).or_default().push(index);
+        } else {
+            let rows = row_windows
+                .entry(shape.length)
+                .or_insert_with(|| rows_in_windows(&timeline.grouping, questions, shape.length));
+            let windows = RowWindows { rows, runs: questions.runs.iter().map(|(_, asked)| asked.clone()).collect() };
+            let values = ordered::evaluate(*operator, &timeline.inputs[*input], &windows);
+            answers[index] = only_wanted(values.context(|| format!("feature `{name}`"))?, wanted.as_ref())?;
+        }
+    }
     for (grid, states) in sharing {
         let lengths = || states.values().flat_map(|lengths| lengths.keys().copied());
         let panes = Panes::cut(&timeline.grouping, questions, grid, lengths().max().unwrap_or(0));

@@ -9,6 +9,7 @@ use rand::prelude::*;
 
 use super::*;
 use crate::definition::OperatorKind::*;
+use crate::definition::WindowKind;
 
 const OPERATORS: [OperatorKind; 7] = [Sum, Count, Avg, Min, Max, VarPop, StddevSamp];
 
@@ -29,11 +30,10 @@ fn random_rows(random: &mut StdRng) -> Vec<Row> {
 
 fn random_window(random: &mut StdRng) -> Window {
     let slide_duration = random.random_range(1..7);
-    Window::Sliding {
-        window_duration: slide_duration + random.random_range(1..20),
-        slide_duration,
+    Window {
+        kind: WindowKind::Sliding { slide_duration, offset: Some(random.random_range(0..slide_duration)) },
+        window_duration: Some(slide_duration + random.random_range(1..20)),
         delay: None,
-        offset: Some(random.random_range(0..slide_duration)),
         start_time: None,
     }
 }

@@ -9,7 +9,7 @@ use super::Workspace;
 use super::features::{Registered, resolve};
 use super::runs::{materializations_of_all, tables_of};
 use crate::backfill::aligned;
-use crate::definition::{BackfillRange, BackfillRequest, BackfillState, BackfillStatus, FullName};
+use crate::definition::{BackfillRange, BackfillRequest, BackfillState, BackfillStatus, FullName, TableFeature};
 use crate::error::{Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::registry::{Materialization, Operation, Revocation, Session};
@@ -82,6 +82,16 @@ impl Workspace {
         request: &BackfillRequest,
     ) -> Result<(Vec<Registered>, Vec<Materialization>)> {
         let features = resolve(session, &request.features)?;
+        let has_fixed_length =
+            |feature: TableFeature| feature.window.is_fixed() && feature.window.window_duration.is_some();
+        let unfit = features.iter().filter(|registered| !registered.feature.on_table().is_ok_and(has_fixed_length));
+        let unfit = listed(unfit.map(|registered| &registered.name));
+        if !unfit.is_empty() {
+            refuse!(
+                "only tumbling and fixed-length sliding aggregations on a table can be backfilled, and not {unfit}. A \
+                 lifetime window is repaired by `refresh_features(full=True)`"
+            );
+        }
         let materializations = materializations_of_all(session, &features)?;
         let principal = &self.settings.principal;
         let foreign = materializations.iter().filter(|materialization| &materialization.owner != principal);
@@ -134,7 +144,7 @@ impl Workspace {
             let state = self.state_of(&materialization.table)?;
             latest = latest.max(state.materialized_through());
             if ranges.iter().any(|range| range.start_time.is_none()) {
-                let source = self.open_source(&registered.feature.on_table()?.rows)?;
+                let source = self.open_source(&registered.feature.on_table()?.rows, job)?;
                 earliest.extend(source.earliest(state.earliest.as_ref(), job)?.map(|earliest| earliest.time));
             }
         }

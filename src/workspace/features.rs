@@ -1,38 +1,56 @@
 //! Registering, finding and deleting features.
 
 use super::Workspace;
-use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, same_name};
-use crate::error::{Error, Result, listed, refuse};
+use super::training::Pinning;
+use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, Meaning, same_name};
+use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::registry::{FeatureRecord, Session};
 use crate::source::EventSource;
+use crate::training::{Graph, Materialized};
 
 const MAX_FEATURES_PER_CALL: usize = 1000;
 
 impl Workspace {
-    pub(super) fn open_source(&self, rows: &KeyedSource) -> Result<EventSource> {
-        EventSource::new(self.open_table(&rows.source.table()?, None)?, rows)
+    pub(super) fn open_source(&self, rows: &KeyedSource, job: &Job) -> Result<EventSource> {
+        EventSource::new(self.source_rows(&rows.source, job)?, rows)
     }
 
-    /// Checks the feature against its table and records it. Registering the same one again returns what is there.
-    pub fn register_feature(&self, feature: Feature, catalog: &str, schema: &str) -> Result<Feature> {
+    /// Checks the feature against its table or function, and records it. Registering the same one again returns what is there.
+    pub fn register_feature(&self, feature: Feature, catalog: &str, schema: &str, job: &Job) -> Result<Feature> {
         let mut feature = feature.validated()?;
         let name = FullName::new(catalog, schema, feature.name())?;
         if let Some(other) = feature.full_name.as_ref().filter(|other| **other != name) {
             refuse!("feature `{other}` is already registered; register `feature.clone()` to have it as `{name}` too");
         }
-        let definition = feature.on_table()?;
-        if definition.rows.entity.iter().chain([&definition.rows.time]).any(|column| same_name(column, feature.name()))
+        if let Meaning::Table(definition) = feature.meaning()?
+            && definition
+                .rows
+                .entity
+                .iter()
+                .chain([&definition.rows.time])
+                .any(|column| same_name(column, feature.name()))
         {
             refuse!(
                 "feature `{}` has the name of one of its key or time columns; give it another name",
                 feature.name()
             );
         }
-        self.open_source(&definition.rows)?.bind(&definition)?;
+        let inputs: Vec<FeatureRef> =
+            feature.upstream().iter().map(|input| FeatureRef::Definition(Box::new(input.clone()))).collect();
+        let check_inputs = |session: &Session| match inputs.is_empty() {
+            true => Ok(()),
+            false => resolve(session, &inputs).map(drop).context(|| format!("the inputs of feature `{name}`")),
+        };
+        self.registry.read(check_inputs)?;
+        Graph::new(std::slice::from_ref(&feature), &mut Pinning::new(self, Materialized::Never, job))?;
         feature.full_name = Some(name.clone());
-        self.registry.write(|session| match session.find_feature(&name)? {
-            Some(existing) if existing.feature.is_same_as(&feature) => Ok(existing.feature),
+        self.registry.write(|session| match check_inputs(session).and_then(|()| session.find_feature(&name))? {
+            Some(FeatureRecord { feature: existing, .. })
+                if existing.is_same_as(&feature) && existing.description == feature.description =>
+            {
+                Ok(existing)
+            }
             Some(_) => Err(Error::AlreadyExists(format!(
                 "feature `{name}` exists with another definition; give this one its own `name`, or delete that one"
             ))),
@@ -57,13 +75,14 @@ impl Workspace {
     /// With `cascade`, its materializations are deleted first.
     pub fn delete_feature(&self, full_name: &str, cascade: bool, job: &Job) -> Result<()> {
         let name = FullName::parse(full_name)?;
+        self.registry.read(|session| check_unused(session, &name))?;
         if cascade {
             for materialization in self.registry.read(|session| session.materializations_of(&name))? {
                 self.delete_materialized_feature(&materialization.id, job)?;
             }
         }
         self.registry.write(|session| {
-            session.feature(&name)?;
+            check_unused(session, &name)?;
             let materializations = session.materializations_of(&name)?;
             if !materializations.is_empty() {
                 refuse!(
@@ -76,6 +95,25 @@ impl Workspace {
     }
 }
 
+/// The feature must exist, and no other may be computed from it.
+fn check_unused(session: &Session, name: &FullName) -> Result<()> {
+    session.feature(name)?;
+    let all = session.features()?;
+    let uses =
+        |record: &&FeatureRecord| record.feature.upstream().iter().any(|input| input.full_name.as_ref() == Some(name));
+    match listed(all.iter().filter(uses).map(|record| record.feature.label())) {
+        users if users.is_empty() => Ok(()),
+        users => refuse!("feature `{name}` is an input of {users}; delete what uses it first"),
+    }
+}
+
+pub(super) fn check_count(features: &[FeatureRef], least: usize) -> Result<()> {
+    if !(least..=MAX_FEATURES_PER_CALL).contains(&features.len()) {
+        refuse!("features must hold between {least} and {MAX_FEATURES_PER_CALL} features, not {}", features.len());
+    }
+    Ok(())
+}
+
 /// A feature as the registry has it.
 #[derive(Clone)]
 pub(super) struct Registered {
@@ -85,9 +123,7 @@ pub(super) struct Registered {
 
 /// The registered features that a call names, in order and each once.
 pub(super) fn resolve(session: &Session, features: &[FeatureRef]) -> Result<Vec<Registered>> {
-    if features.is_empty() || features.len() > MAX_FEATURES_PER_CALL {
-        refuse!("features must hold between 1 and {MAX_FEATURES_PER_CALL} features, not {}", features.len());
-    }
+    check_count(features, 1)?;
     let unregistered = features.iter().filter_map(|feature| match feature {
         FeatureRef::Definition(feature) if feature.full_name.is_none() => Some(feature.name()),
         _ => None,

@@ -10,7 +10,7 @@ use super::tables::NewTable;
 use crate::definition::{
     FullName, MaterializeRequest, MaterializedFeature, OfflineStoreConfig, TableFeature, Trigger, check_distinct,
 };
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::materialize::{Goal, TableState, Target, update};
 use crate::registry::{Materialization, Session, TableKind};
@@ -45,6 +45,15 @@ impl Workspace {
                 return self.describe(records.into_iter().flatten());
             }
             let groups = group_by_table(&missing, &trigger)?;
+            for Group { members, features } in &groups {
+                if self.open_source(&features[0].rows, job)?.rows.program.reads_clock() {
+                    refuse!(
+                        "the source of {} reads the clock, as `current_date()` does, so its rows would change with no \
+                         commit. It can be trained on, but not materialized",
+                        listed(members.iter().map(|member| &member.name))
+                    );
+                }
+            }
             let job = job.part(1.0 / groups.len() as f64);
             let mut tables =
                 groups.iter().map(|group| self.first_run(group, config, &job)).collect::<Result<Vec<_>>>()?;
@@ -86,7 +95,7 @@ impl Workspace {
             folder: &table.folder,
             is_new: true,
             features: &group.features,
-            open_source: &|| self.open_source(&group.features[0].rows),
+            open_source: &|| self.open_source(&group.features[0].rows, job),
             may_commit: &|| Ok(()),
         };
         update(&target, Goal::Advance, job)?;
@@ -192,6 +201,14 @@ fn not_yet_materialized(
 }
 
 fn group_by_table(features: &[Registered], trigger: &Trigger) -> Result<Vec<Group>> {
+    let unfit =
+        features.iter().filter(|member| !member.feature.on_table().is_ok_and(|feature| feature.window.is_fixed()));
+    let unfit = listed(unfit.map(|member| &member.name));
+    if !unfit.is_empty() {
+        refuse!(
+            "only tumbling and sliding aggregations on a table can be materialized offline, and not {unfit}; a training set computes them as it needs them"
+        );
+    }
     let mut groups: Vec<Group> = Vec::new();
     for member in features {
         let feature = member.feature.on_table()?;
@@ -203,9 +220,7 @@ fn group_by_table(features: &[Registered], trigger: &Trigger) -> Result<Vec<Grou
             );
         }
         let fits = |other: &TableFeature| {
-            other.rows.is_same_as(&feature.rows)
-                && other.window.grid() == feature.window.grid()
-                && other.lag() == feature.lag()
+            other.rows == feature.rows && other.window.grid() == feature.window.grid() && other.lag() == feature.lag()
         };
         match groups.iter_mut().find(|group| fits(&group.features[0])) {
             Some(group) => {

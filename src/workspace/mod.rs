@@ -6,6 +6,7 @@ mod materializations;
 mod runs;
 mod statements;
 mod tables;
+mod training;
 mod worker;
 
 use std::ffi::OsString;

@@ -71,7 +71,7 @@ impl Workspace {
             folder: &self.folder_of(&table),
             is_new: false,
             features: &features,
-            open_source: &|| self.open_source(&features[0].rows),
+            open_source: &|| self.open_source(&features[0].rows, job),
             may_commit,
         };
         update(&target, goal, job).context(|| format!("updating `{name}`"))

@@ -1,7 +1,7 @@
 """Definitions, which are immutable values, and the reports that the client returns."""
 
 from transom.entities._backfill import BackfillRange, BackfillState, BackfillStatus
-from transom.entities._features import AggregationFunction, Feature
+from transom.entities._features import AggregationFunction, ColumnSelection, CustomUDF, Feature, FeatureViewSource
 from transom.entities._materialization import (
     CronSchedule,
     CronScheduleMode,
@@ -12,22 +12,60 @@ from transom.entities._materialization import (
     TableTrigger,
     Trigger,
 )
-from transom.entities._operators import Avg, Count, Max, Min, Operator, StddevPop, StddevSamp, Sum, VarPop, VarSamp
-from transom.entities._sources import DataSource, DeltaTableSource, SourceLateness
-from transom.entities._windows import SlidingWindow, TimeWindow, TumblingWindow
+from transom.entities._operators import (
+    ApproxCountDistinct,
+    ApproxPercentile,
+    Avg,
+    Count,
+    First,
+    FirstDistinct,
+    FirstN,
+    Last,
+    LastDistinct,
+    LastN,
+    Max,
+    Min,
+    Operator,
+    StddevPop,
+    StddevSamp,
+    Sum,
+    VarPop,
+    VarSamp,
+)
+from transom.entities._sources import (
+    DataSource,
+    DeltaTableSource,
+    FieldDefinition,
+    RequestSource,
+    ScalarDataType,
+    SourceLateness,
+)
+from transom.entities._windows import RollingWindow, SlidingWindow, TimeWindow, TumblingWindow
 
 __all__ = [
     "AggregationFunction",
+    "ApproxCountDistinct",
+    "ApproxPercentile",
     "Avg",
     "BackfillRange",
     "BackfillState",
     "BackfillStatus",
+    "ColumnSelection",
     "Count",
     "CronSchedule",
     "CronScheduleMode",
+    "CustomUDF",
     "DataSource",
     "DeltaTableSource",
     "Feature",
+    "FeatureViewSource",
+    "FieldDefinition",
+    "First",
+    "FirstDistinct",
+    "FirstN",
+    "Last",
+    "LastDistinct",
+    "LastN",
     "MaterializedFeature",
     "Max",
     "Min",
@@ -35,6 +73,9 @@ __all__ = [
     "Operator",
     "RefreshResult",
     "RefreshStrategy",
+    "RequestSource",
+    "RollingWindow",
+    "ScalarDataType",
     "SlidingWindow",
     "SourceLateness",
     "StddevPop",

@@ -1,7 +1,7 @@
 """Features and their functions."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from transom.entities._definition import Definition
@@ -21,6 +21,25 @@ class AggregationFunction(Definition):
 
 
 @dataclass(frozen=True, repr=False)
+class ColumnSelection(Definition):
+    """A table column's latest non-null value, however old; or a request column as it is."""
+
+    _role = "function"
+
+    column: str
+
+
+@dataclass(frozen=True, repr=False)
+class CustomUDF(Definition):
+    """A function made with `CREATE FUNCTION`. Each parameter is bound to a request column or to a feature."""
+
+    _role = "function"
+
+    function_name: str
+    input_bindings: Mapping[str, str]
+
+
+@dataclass(frozen=True, repr=False)
 class Feature(Definition):
     """A value for each entity at each time.
 
@@ -31,7 +50,7 @@ class Feature(Definition):
     _role = "feature"
 
     source: DataSource
-    function: AggregationFunction
+    function: AggregationFunction | ColumnSelection | CustomUDF
     entity: Sequence[str] | None = None
     timeseries_column: str | None = None
     name: str | None = None
@@ -46,3 +65,10 @@ class Feature(Definition):
     def clone(self, new_name: str | None = None) -> "Feature":
         """An unregistered copy, under `new_name` if one is given."""
         return dataclasses.replace(self, name=self.name if new_name is None else new_name, full_name=None)
+
+
+@dataclass(frozen=True, repr=False)
+class FeatureViewSource(DataSource):
+    """Other features, as the inputs of a `CustomUDF`. It binds them by `full_name`, or by `name` if unregistered."""
+
+    features: Sequence[Feature]

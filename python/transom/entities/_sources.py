@@ -1,9 +1,14 @@
 """Where a feature's rows come from."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 
-from transom.entities._definition import Definition
+from transom import _current
+from transom._arguments import checked_value
+from transom._frame import DataFrame
+from transom._json import dumps, load
+from transom.entities._definition import Choice, Definition
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,10 +28,51 @@ class DataSource(Definition):
 
 @dataclass(frozen=True, repr=False)
 class DeltaTableSource(DataSource):
-    """A table of the workspace."""
+    """A table of the workspace, as `SELECT {transformation_sql} FROM table WHERE {filter_condition}` in Spark SQL.
+
+    `dataframe_schema`, Spark's `StructType` JSON, is checked against the result if it is given.
+    """
 
     catalog_name: str
     schema_name: str
     table_name: str
-    _: KW_ONLY
+    filter_condition: str | None = None
+    transformation_sql: str | None = None
+    dataframe_schema: str | None = None
     lateness: SourceLateness | None = None
+
+    def to_dataframe(self) -> DataFrame:
+        """The source's rows, through the most recently made client."""
+        return DataFrame(_current.client()._core.read_source(dumps(self)))
+
+    @staticmethod
+    def from_sql(sql: str, spark: object = None) -> "DeltaTableSource":
+        """The source that `SELECT ... FROM one_table [WHERE ...]` describes. `spark` is ignored."""
+        return load(_current.client()._core.source_from_sql(checked_value("sql", sql, str)), DeltaTableSource)
+
+
+class ScalarDataType(Choice):
+    INTEGER = "INTEGER"
+    FLOAT = "FLOAT"
+    BOOLEAN = "BOOLEAN"
+    STRING = "STRING"
+    DOUBLE = "DOUBLE"
+    LONG = "LONG"
+    TIMESTAMP = "TIMESTAMP"
+    DATE = "DATE"
+    SHORT = "SHORT"
+
+
+@dataclass(frozen=True, repr=False)
+class FieldDefinition(Definition):
+    """A request column and its exact type."""
+
+    name: str
+    data_type: ScalarDataType
+
+
+@dataclass(frozen=True, repr=False)
+class RequestSource(DataSource):
+    """Columns that come with the label frame in training, and with the request in scoring."""
+
+    schema: Sequence[FieldDefinition]

@@ -13,6 +13,15 @@ class TimeWindow(Definition):
 
 
 @dataclass(frozen=True, repr=False)
+class RollingWindow(TimeWindow):
+    """A window that ends at the very time asked about, less `delay`. It is null while it ends before `start_time`."""
+
+    window_duration: timedelta
+    delay: timedelta | None = None
+    start_time: datetime | None = None
+
+
+@dataclass(frozen=True, repr=False)
 class TumblingWindow(TimeWindow):
     """Windows that follow each other without overlap, ending at `epoch + offset + k * window_duration`.
 
@@ -30,10 +39,11 @@ class TumblingWindow(TimeWindow):
 class SlidingWindow(TimeWindow):
     """Overlapping windows, ending at `epoch + offset + k * slide_duration`.
 
-    `delay` and `start_time` are as for `TumblingWindow`.
+    With no `window_duration` it is a lifetime window, which holds all earlier rows. `delay` and `start_time` are as
+    for `TumblingWindow`.
     """
 
-    window_duration: timedelta
+    window_duration: timedelta | None
     slide_duration: timedelta
     delay: timedelta | None = None
     offset: timedelta | None = None

@@ -1,0 +1,43 @@
+//! The rows that an offline table would have, in memory.
+
+use std::ops::Range;
+use std::path::Path;
+
+use arrow::array::RecordBatch;
+
+use super::layout::{self, Stored};
+use super::plan::{Goal, Plan, SourceFacts};
+use super::run::{Destination, Run};
+use super::state::TableState;
+use crate::definition::TableFeature;
+use crate::error::Result;
+use crate::intervals::Intervals;
+use crate::job::Job;
+use crate::source::EventSource;
+use crate::time::Micros;
+
+/// Those stamped within `stamps`, of a table that `features` could share.
+pub fn rows_of(
+    features: &[TableFeature],
+    source: &EventSource,
+    stamps: &Range<Micros>,
+    spill_folder: &Path,
+    job: &Job,
+) -> Result<Vec<RecordBatch>> {
+    let facts = SourceFacts { version: source.version(), earliest: source.earliest(None, job)? };
+    let state = TableState::unwritten(features, &facts.version);
+    let first_at = |stamp: Micros| state.grid.at_or_after(stamp.saturating_sub(state.lag));
+    let due = state.grid.at_or_before(job.now() - state.lag);
+    let plan = Plan::new(&state, features, Goal::Advance, Some(&facts), due, job.now());
+    let plan = plan.within(&(first_at(stamps.start)..first_at(stamps.end)).into());
+    let run = Run {
+        plan: &plan,
+        schema: &layout::schema(&plan, Some(source), None)?,
+        destination: Destination::Memory { spill_folder },
+        source: Some(source),
+        table: None,
+        stored: &Stored::default(),
+        replace: &Intervals::default(),
+    };
+    Ok(run.execute(job)?.0.batches)
+}

@@ -1,0 +1,109 @@
+//! A feature's source at one version: its columns checked against the definition, and its rows ready to shuffle.
+
+mod earliest;
+mod read;
+mod rows;
+
+use std::collections::HashSet;
+
+use arrow::datatypes::{DataType, Field};
+pub use earliest::Earliest;
+use parking_lot::Mutex;
+pub use read::{EventRead, read_together};
+pub use rows::SourceRows;
+use serde::{Deserialize, Serialize};
+
+use crate::columns::{find_column, type_name};
+use crate::definition::{KeyedSource, TableFeature};
+use crate::error::{Context, Result, refuse};
+
+/// Identifies the rows that were read.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SourceVersion {
+    pub table_id: String,
+    pub version: u64,
+}
+
+pub struct EventSource {
+    pub rows: SourceRows,
+    keys: Vec<usize>,
+    time: usize,
+    opened: Mutex<HashSet<String>>,
+}
+
+impl EventSource {
+    pub fn new(rows: SourceRows, definition: &KeyedSource) -> Result<Self> {
+        let find = |name: &String| find_column(rows.program.fields(), name, &rows.label);
+        let keys = definition.entity.iter().map(find).collect::<Result<Vec<_>>>()?;
+        let time = find(&definition.time)?;
+        let source = Self { rows, keys, time, opened: Mutex::default() };
+        source.check_types()?;
+        Ok(source)
+    }
+
+    fn check_types(&self) -> Result<()> {
+        let label = &self.rows.label;
+        for key in self.key_fields() {
+            let data_type = key.data_type();
+            if data_type.is_nested() || data_type.is_temporal() || data_type.is_null() {
+                refuse!(
+                    "entity column `{}` of {label} is {}; a key must be a number, a string, a boolean or binary",
+                    key.name(),
+                    type_name(data_type)
+                );
+            }
+        }
+        let name = self.time_field().name();
+        match self.time_field().data_type() {
+            DataType::Timestamp(..) => Ok(()),
+            other => refuse!(
+                "timeseries_column `{name}` of {label} is {}, and must be a timestamp. Convert it in the source's \
+                 transformation_sql, with `CAST({name} AS TIMESTAMP) AS {name}`",
+                type_name(other)
+            ),
+        }
+    }
+
+    pub fn version(&self) -> SourceVersion {
+        SourceVersion { table_id: self.rows.table.id().to_owned(), version: self.rows.table.version() }
+    }
+
+    pub fn key_fields(&self) -> impl Iterator<Item = &Field> {
+        self.keys.iter().map(|&key| self.field(key))
+    }
+
+    pub fn time_field(&self) -> &Field {
+        self.field(self.time)
+    }
+
+    pub fn field(&self, column: usize) -> &Field {
+        &self.rows.program.fields()[column]
+    }
+
+    /// The table's column that is the time column, unless the source computes it.
+    fn stored_time(&self) -> Option<usize> {
+        self.rows.program.stored_column(self.time)
+    }
+
+    /// The column that `feature` reads, and the type of its values.
+    pub fn bind(&self, feature: &TableFeature) -> Result<(usize, DataType)> {
+        let (input, label) = (&feature.operator.input, &self.rows.label);
+        let subject = || format!("feature `{}`", feature.name);
+        let column = find_column(self.rows.program.fields(), input, label).context(subject)?;
+        let output = feature.operator.kind.output_type(self.field(column).data_type());
+        Ok((column, output.context(|| format!("{}, over column `{input}` of {label}", subject()))?))
+    }
+
+    /// How many data files have been opened so far.
+    pub fn files_read(&self) -> usize {
+        self.opened.lock().len()
+    }
+}
+
+/// The position of `item` in `items`, to which it is added if it is new.
+pub fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|known| *known == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}

@@ -1,0 +1,104 @@
+//! Reads sources into buckets: only the files that may matter, and each of those once.
+
+use std::collections::HashSet;
+
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::DataType;
+
+use super::{EventSource, position_or_push};
+use crate::columns::{any_null, micros};
+use crate::delta::{DataFile, TimeFilter, WantedValues};
+use crate::error::Result;
+use crate::intervals::Intervals;
+use crate::job::Job;
+use crate::runtime::parallel;
+use crate::shuffle::{Buckets, KeyCodec, Rows};
+use crate::sql::RowEvaluator;
+
+/// A planned read of some of a source's columns and times.
+pub struct EventRead<'a> {
+    source: &'a EventSource,
+    evaluator: RowEvaluator,
+    files: Vec<&'a DataFile>,
+    times: Intervals,
+    pub input_types: Vec<DataType>,
+}
+
+impl EventSource {
+    /// With `keys`, one array per key column, files that can hold none of them are left out.
+    pub fn plan_read(&self, inputs: &[usize], times: Intervals, keys: Option<&[ArrayRef]>) -> Result<EventRead<'_>> {
+        let (table, program) = (&self.rows.table, &self.rows.program);
+        let filter = self.stored_time().map(|column| TimeFilter { column, times: &times });
+        let mut files = if times.is_empty() { Vec::new() } else { table.files_matching(table.files()?, filter)? };
+        for (&key, values) in self.keys.iter().zip(keys.unwrap_or_default()) {
+            if let Some(column) = program.stored_column(key) {
+                let wanted = WantedValues::new(table, column, values)?;
+                files.retain(|file| wanted.may_be_in(file));
+            }
+        }
+        Ok(EventRead {
+            source: self,
+            evaluator: program.evaluator(&[&self.keys[..], &[self.time], inputs].concat())?,
+            files,
+            times,
+            input_types: inputs.iter().map(|&input| self.field(input).data_type().clone()).collect(),
+        })
+    }
+
+    /// The key and time of each row that has both, with a time in `times`.
+    pub fn keys_and_times(&self, times: Intervals, job: &Job) -> Result<Vec<RecordBatch>> {
+        let read = self.plan_read(&[], times, None)?;
+        let stored = self.rows.table.scan(read.files, read.evaluator.inputs(), None)?.collect(job)?;
+        parallel(stored.batches, |batch| {
+            let batch = read.evaluator.apply(&batch)?;
+            let times =
+                Int64Array::new(micros(batch.column(self.keys.len())).values().clone(), any_null(batch.columns()));
+            Ok(filter_record_batch(&batch, &BooleanArray::from_unary(&times, |time| read.times.contains(time)))?)
+        })
+    }
+}
+
+impl EventRead<'_> {
+    pub fn rows_estimate(&self) -> u64 {
+        self.files.iter().map(|file| file.rows_estimate()).sum()
+    }
+
+    fn shuffle(&self, stored: &RecordBatch, codec: &KeyCodec, buckets: &Buckets, job: &Job) -> Result<()> {
+        let batch = self.evaluator.apply(stored)?;
+        let (keys, rest) = batch.columns().split_at(self.source.keys.len());
+        buckets.add(
+            Rows { keys: codec.encode(keys)?, times: micros(&rest[0]), values: rest[1..].to_vec() },
+            &self.times,
+            job,
+        )
+    }
+}
+
+/// Carries out reads of one table in one scan, each into its own buckets.
+pub fn read_together(reads: &[(&EventRead, &KeyCodec, &Buckets)], job: &Job) -> Result<()> {
+    let Some((first, ..)) = reads.first() else { return Ok(()) };
+    let table = &first.source.rows.table;
+    let mut columns = Vec::new();
+    let mut needs: Vec<(Vec<usize>, HashSet<&str>)> = Vec::new();
+    for (read, ..) in reads {
+        let projection = read.evaluator.inputs().iter().map(|&column| position_or_push(&mut columns, column));
+        needs.push((projection.collect(), read.files.iter().map(|file| file.path.as_str()).collect()));
+        read.source.opened.lock().extend(read.files.iter().map(|file| file.path.clone()));
+    }
+    let times = Intervals::union_of(reads.iter().map(|(read, ..)| &read.times));
+    let shared_time = first
+        .source
+        .stored_time()
+        .filter(|&time| reads.iter().all(|(read, ..)| read.source.stored_time() == Some(time)));
+    let mut seen = HashSet::new();
+    let files = reads.iter().flat_map(|(read, ..)| &read.files).copied().filter(|file| seen.insert(&file.path));
+    let scan = table.scan(files, &columns, shared_time.map(|column| TimeFilter { column, times: &times }))?;
+    scan.run(job, |(file, _), batch| {
+        let mut takers =
+            reads.iter().zip(&needs).filter(|(_, (_, paths))| paths.contains(scan.files[file].path.as_str()));
+        takers.try_for_each(|((read, codec, buckets), (projection, _))| {
+            read.shuffle(&batch.project(projection)?, codec, buckets, job)
+        })
+    })
+}

@@ -1,0 +1,185 @@
+//! Computes label rows' values from source rows, with the kernel that materializes them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array, new_null_array};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::interleave;
+use arrow::datatypes::{DataType, UInt32Type};
+
+use super::labels::Labels;
+use crate::columns::conform;
+use crate::definition::{TableFeature, Timing};
+use crate::error::Result;
+use crate::intervals::Intervals;
+use crate::job::Job;
+use crate::runtime::parallel;
+use crate::shuffle::{Buckets, Entities, Rows, SealedBuckets, Selection};
+use crate::source::{EventRead, EventSource, position_or_push, read_together};
+use crate::time::Micros;
+use crate::window::{Measure, Questions, Shape, Timeline, evaluate};
+
+/// One feature to compute.
+pub struct Wanted<'a> {
+    pub feature: &'a TableFeature,
+    pub output: &'a DataType,
+    /// The label rows to compute it for. The others get null.
+    pub rows: BooleanBuffer,
+}
+
+/// The features to compute from one source.
+pub struct Computation<'a> {
+    pub source: &'a EventSource,
+    pub labels: &'a Labels,
+    pub features: Vec<Wanted<'a>>,
+}
+
+/// A computation with its labels in buckets.
+struct Planned<'a> {
+    computation: &'a Computation<'a>,
+    read: EventRead<'a>,
+    /// Each feature's input, among the columns read.
+    inputs: Vec<usize>,
+    labels: SealedBuckets,
+}
+
+/// Some label rows, and each feature's values for them.
+type Answers = (Vec<u32>, Vec<ArrayRef>);
+
+/// For each computation, one column per feature. Their sources are on one table, which is read once.
+pub fn compute(computations: &[Computation], spill_folder: &Path, job: &Job) -> Result<Vec<Vec<ArrayRef>>> {
+    let shares = computations.len();
+    let planned = computations
+        .iter()
+        .map(|computation| Planned::new(computation, spill_folder, job))
+        .collect::<Result<Vec<_>>>()?;
+    let buckets = |plan: &Planned| {
+        Buckets::new(plan.labels.count, plan.read.input_types.clone(), spill_folder)
+            .for_keys(&plan.computation.labels.keys)
+            .one_of(shares)
+    };
+    let events: Vec<Buckets> = planned.iter().map(buckets).collect();
+    let reads: Vec<_> = planned
+        .iter()
+        .zip(&events)
+        .map(|(plan, events)| (&plan.read, &plan.computation.labels.codec, events))
+        .collect();
+    read_together(&reads, &job.part(0.4))?;
+    planned
+        .iter()
+        .zip(events)
+        .map(|(plan, events)| plan.sweep(&events.seal(), &job.part(0.6 / shares as f64)))
+        .collect()
+}
+
+impl<'a> Planned<'a> {
+    fn new(computation: &'a Computation, spill_folder: &Path, job: &Job) -> Result<Self> {
+        let Computation { source, labels, features } = computation;
+        let mut columns = Vec::new();
+        let input = |wanted: &Wanted| Ok(position_or_push(&mut columns, source.bind(wanted.feature)?.0));
+        let inputs = features.iter().map(input).collect::<Result<_>>()?;
+        let mut masks = Vec::new();
+        let mask_of: Vec<usize> = features.iter().map(|wanted| position_or_push(&mut masks, &wanted.rows)).collect();
+        let spans: Vec<Intervals> = masks.iter().map(|mask| labels.spans(mask)).collect();
+        let times = features.iter().zip(mask_of).map(|(wanted, mask)| wanted.feature.times_read_at(&spans[mask]));
+        let read =
+            source.plan_read(&columns, Intervals::union_of(&times.collect::<Vec<_>>()), Some(&labels.key_columns))?;
+
+        let asked = masks.iter().fold(BooleanBuffer::new_unset(labels.len()), |asked, mask| &asked | mask);
+        let count = Buckets::count_for(read.rows_estimate() + asked.count_set_bits() as u64)?;
+        let buckets = Buckets::new(count, vec![DataType::UInt32], spill_folder);
+        let rows = Rows {
+            keys: labels.keys.clone(),
+            times: Int64Array::new(labels.times.values().clone(), Some(NullBuffer::new(asked))),
+            values: vec![Arc::new(UInt32Array::from_iter_values(0..labels.len() as u32))],
+        };
+        buckets.add(rows, &Intervals::all(), job)?;
+        Ok(Self { computation, read, inputs, labels: buckets.seal() })
+    }
+
+    fn sweep(&self, events: &SealedBuckets, job: &Job) -> Result<Vec<ArrayRef>> {
+        let Computation { labels, features, .. } = self.computation;
+        let bucket = |bucket| self.bucket(events, bucket, &job.part(1.0 / events.count as f64));
+        let answers: Vec<Answers> = parallel(0..events.count, bucket)?.into_iter().flatten().collect();
+        let mut origins = vec![(answers.len(), 0); labels.len()];
+        for (part, (rows, _)) in answers.iter().enumerate() {
+            rows.iter().enumerate().for_each(|(position, &row)| origins[row as usize] = (part, position));
+        }
+        parallel(features.iter().enumerate(), |(index, wanted)| {
+            let null = new_null_array(wanted.output, 1);
+            let parts = answers.iter().map(|(_, columns)| &columns[index]).chain([&null]);
+            Ok(interleave(&parts.map(AsRef::as_ref).collect::<Vec<&dyn Array>>(), &origins)?)
+        })
+    }
+
+    /// A bucket that a busy key has made too large is swept a stretch of time at once.
+    fn bucket(&self, events: &SealedBuckets, bucket: usize, job: &Job) -> Result<Vec<Answers>> {
+        let cuts: BTreeSet<Micros> = events.cuts(bucket, job)?.into_iter().chain([Micros::MIN, Micros::MAX]).collect();
+        let mut answers = Vec::new();
+        for (&start, &end) in cuts.iter().zip(cuts.iter().skip(1)) {
+            job.check()?;
+            let stretch = Intervals::from(start..end);
+            answers.extend(if cuts.len() == 2 {
+                self.stretch(events, bucket, Selection::All, Selection::All)?
+            } else {
+                let read = self.computation.features.iter().map(|wanted| wanted.feature.times_read_at(&stretch));
+                let read = Intervals::union_of(&read.collect::<Vec<_>>());
+                self.stretch(events, bucket, Selection::Times(&stretch), Selection::Times(&read))?
+            });
+        }
+        job.advance(1.0);
+        Ok(answers)
+    }
+
+    fn stretch(
+        &self,
+        events: &SealedBuckets,
+        bucket: usize,
+        label_times: Selection,
+        event_times: Selection,
+    ) -> Result<Option<Answers>> {
+        let features = &self.computation.features;
+        let mut entities = Entities::default();
+        let labels = self.labels.load(bucket, label_times, &mut entities)?;
+        if labels.times.is_empty() {
+            return Ok(None);
+        }
+        let events = events.load(bucket, event_times, &mut entities)?;
+        let timeline = Timeline::new(events.grouping(&entities), &events.values)?;
+        let order = labels.grouping(&entities);
+        let label_rows = labels.values[0].as_primitive::<UInt32Type>();
+        let rows: Vec<u32> = order.rows.iter().map(|&row| label_rows.value(row as usize)).collect();
+
+        let mut by_timing: BTreeMap<Timing, Vec<usize>> = BTreeMap::new();
+        features
+            .iter()
+            .enumerate()
+            .for_each(|(index, wanted)| by_timing.entry(wanted.feature.timing()).or_default().push(index));
+        let mut columns = BTreeMap::new();
+        for (timing, sharing) in by_timing {
+            let mut questions = Questions::default();
+            for entity in 0..order.entity_count() {
+                questions.ask(entity, order.times[order.positions(entity)].iter().map(|&time| timing.end_at(time)));
+            }
+            let measure = |&index: &usize| {
+                let Wanted { feature, rows: wanted, .. } = &features[index];
+                let wanted = BooleanBuffer::collect_bool(rows.len(), |position| wanted.value(rows[position] as usize));
+                let (operator, shape) = (feature.operator.kind, Shape::of(&feature.window));
+                Measure {
+                    name: &feature.name,
+                    input: self.inputs[index],
+                    operator,
+                    shape,
+                    wanted: Some(NullBuffer::new(wanted)),
+                }
+            };
+            let values = evaluate(&timeline, &questions, &sharing.iter().map(measure).collect::<Vec<_>>())?;
+            for (index, values) in sharing.into_iter().zip(values) {
+                columns.insert(index, conform(&values, features[index].output)?);
+            }
+        }
+        Ok(Some((rows, columns.into_values().collect())))
+    }
+}

@@ -1,0 +1,275 @@
+//! A label frame with features bound to it, at the table versions that it was made on.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::zip::zip;
+use arrow::datatypes::{Field, Schema};
+
+use super::from_source::{Computation, Wanted, compute};
+use super::from_store::{StoredRead, read_stored, rows_at};
+use super::graph::{Graph, Lookup, Node, Step, call};
+use super::labels::Labels;
+use super::recipe::Recipe;
+use crate::columns::{Frame, batch_of, canonical_type, find_column, type_name};
+use crate::definition::{Feature, check_distinct, same_name};
+use crate::error::{Context, Result, did_you_mean, refuse};
+use crate::interpreter::Interpreter;
+use crate::intervals::Intervals;
+use crate::job::Job;
+use crate::source::position_or_push;
+
+pub struct TrainingSet {
+    frame: Frame,
+    features: Vec<Feature>,
+    graph: Graph,
+    /// For each of the graph's sources that is read.
+    labels: BTreeMap<usize, Labels>,
+    /// The frame's columns that are returned.
+    kept: Vec<usize>,
+    /// The nodes that are returned.
+    added: Vec<usize>,
+    label_columns: Vec<String>,
+    interpreter: Arc<dyn Interpreter>,
+    spill_folder: PathBuf,
+}
+
+pub struct Shaping<'a> {
+    pub label: &'a [String],
+    pub exclude_columns: &'a [String],
+    /// Whether a column with a feature's name stands in for the feature, as in scoring. Otherwise it is an error.
+    pub overrides: bool,
+}
+
+impl TrainingSet {
+    pub fn new(
+        frame: Frame,
+        features: Vec<Feature>,
+        mut graph: Graph,
+        shaping: Shaping,
+        interpreter: Arc<dyn Interpreter>,
+        spill_folder: PathBuf,
+    ) -> Result<Self> {
+        let frame = frame.without_index()?;
+        let fields = frame.schema.fields();
+        check_distinct("the columns of df", fields.iter().map(|field| field.name()))?;
+        if u32::try_from(frame.rows()).is_err() {
+            refuse!("df has {} rows, and the most is {}; make a training set of each part", frame.rows(), u32::MAX);
+        }
+        let is_column = |name: &str| fields.iter().any(|field| same_name(field.name(), name));
+        let mut added = Vec::new();
+        features.iter().for_each(|feature| _ = position_or_push(&mut added, graph.position(feature)));
+        let mut asked = added.clone();
+        for (position, node) in graph.nodes.iter_mut().enumerate().filter(|(_, node)| is_column(node.field.name())) {
+            match &node.step {
+                Step::Request(column) if same_name(column, node.field.name()) => {}
+                _ if shaping.overrides => node.step = Step::Given,
+                _ if asked.contains(&position) => refuse!(
+                    "feature `{}` has the name of a column of df; drop or rename the column, or give the feature \
+                     another `name`",
+                    node.field.name()
+                ),
+                _ => {}
+            }
+            added.retain(|&other| other != position);
+        }
+        let label_columns = shaping
+            .label
+            .iter()
+            .map(|name| Ok(fields[find_column(fields, name, "df").context(|| "label")?].name().clone()));
+        let label_columns = label_columns.collect::<Result<_>>()?;
+        let all_names =
+            || fields.iter().map(|field| field.name()).chain(asked.iter().map(|&node| graph.nodes[node].field.name()));
+        if let Some(unknown) =
+            shaping.exclude_columns.iter().find(|name| !all_names().any(|known| same_name(known, name)))
+        {
+            refuse!(
+                "exclude_columns names `{unknown}`, which is neither a column of df nor a feature.{}",
+                did_you_mean(unknown, all_names())
+            );
+        }
+        let is_kept = |field: &Field| !shaping.exclude_columns.iter().any(|name| same_name(name, field.name()));
+        let kept = (0..fields.len()).filter(|&column| is_kept(&fields[column])).collect();
+        added.retain(|&node| is_kept(&graph.nodes[node].field));
+        asked.retain(|node| added.contains(node) || matches!(graph.nodes[*node].step, Step::Request(_)));
+
+        let mut labels = BTreeMap::new();
+        for (node, _) in graph.nodes.iter().zip(graph.needed_for(&asked)).filter(|(_, is_needed)| *is_needed) {
+            match &node.step {
+                Step::Table(lookup) if !labels.contains_key(&lookup.source) => {
+                    let found = Labels::new(&frame, &graph.sources[lookup.source].1);
+                    labels.insert(lookup.source, found.context(|| format!("feature `{}`", node.field.name()))?);
+                }
+                Step::Request(column) => check_request_column(&frame, column, &node.field)?,
+                _ => {}
+            }
+        }
+        Ok(Self { frame, features, graph, labels, kept, added, label_columns, interpreter, spill_folder })
+    }
+
+    /// The label rows, in their order, with one more column per feature.
+    pub fn load(&self, job: &Job) -> Result<Frame> {
+        let (nodes, rows) = (&self.graph.nodes, self.frame.rows());
+        let needed = self.graph.needed_for(&self.added);
+        let needed = || nodes.iter().enumerate().filter(|(position, _)| needed[*position]);
+        let lookups = needed().filter_map(|(position, node)| match &node.step {
+            Step::Table(lookup) => Some((position, lookup.as_ref())),
+            _ => None,
+        });
+        let mut values = self.look_up(&lookups.collect::<Vec<_>>(), job)?;
+        for (position, Node { field, step, .. }) in needed() {
+            let given =
+                |name| self.frame.column_as(find_column(self.frame.schema.fields(), name, "df")?, field.data_type());
+            let column = match step {
+                Step::Table(_) => continue,
+                Step::Request(column) => given(column)?,
+                Step::Given => given(field.name()).context(|| "df")?,
+                Step::Call { function, arguments } => {
+                    let arguments = arguments.iter().map(|argument| values[argument].clone()).collect();
+                    call(&*self.interpreter, function, arguments, field.data_type(), rows, job)
+                        .context(|| format!("feature `{}`", field.name()))?
+                }
+            };
+            values.insert(position, column);
+        }
+        let schema = Arc::new(Schema::new(self.output_fields().cloned().collect::<Vec<_>>()));
+        let mut first = 0;
+        let batches = self.frame.batches.iter().map(|batch| {
+            let own = self.kept.iter().map(|&column| batch.column(column).clone());
+            let columns =
+                own.chain(self.added.iter().map(|node| values[node].slice(first, batch.num_rows()))).collect();
+            first += batch.num_rows();
+            batch_of(&schema, columns, batch.num_rows())
+        });
+        Ok(Frame { batches: batches.collect::<Result<_>>()?, schema })
+    }
+
+    fn output_fields(&self) -> impl Iterator<Item = &Field> {
+        let own = self.kept.iter().map(|&column| self.frame.schema.field(column));
+        own.chain(self.added.iter().map(|&node| &self.graph.nodes[node].field))
+    }
+
+    /// The values of table features, by node: from offline tables where they serve, and from sources elsewhere.
+    fn look_up(&self, lookups: &[(usize, &Lookup)], job: &Job) -> Result<BTreeMap<usize, ArrayRef>> {
+        let output = |node: usize| self.graph.nodes[node].field.data_type();
+        let mut stored_rows = BTreeMap::new();
+        let mut by_table: BTreeMap<_, BTreeMap<usize, Vec<(usize, Wanted)>>> = BTreeMap::new();
+        let mut earliest = BTreeMap::new();
+        for &(node, Lookup { feature, source: position, stored }) in lookups {
+            let (source, labels) = (&self.graph.sources[*position].1, &self.labels[position]);
+            let mut earliest = || match earliest.get(position) {
+                Some(known) => Ok(*known),
+                None => source
+                    .earliest(None, job)
+                    .map(|found| *earliest.entry(*position).or_insert(found.map(|found| found.time))),
+            };
+            let mut rows = labels.complete.clone();
+            if let Some(stored) = stored {
+                let mut usable = Intervals::before(stored.through + 1);
+                if !stored.reads_stale && stored.state.checked != source.version() {
+                    usable = usable.intersect(&stored.state.frozen_given(earliest()?, &feature.window));
+                }
+                let covered = rows_at(labels, feature, &usable);
+                rows = &rows & &!&covered;
+                stored_rows.insert(node, covered);
+            }
+            let waits = feature.window.waits_to_fill() && rows.count_set_bits() > 0;
+            let emitting = feature.window.emitting(if waits { earliest()? } else { None });
+            let wanted = Wanted { feature, output: output(node), rows: &rows & &rows_at(labels, feature, &emitting) };
+            by_table.entry(source.rows.table.folder()).or_default().entry(*position).or_default().push((node, wanted));
+        }
+        let mut values = BTreeMap::new();
+        let job = &job.part(1.0 / by_table.len().max(1) as f64);
+        for sources in by_table.into_values() {
+            let computation = |(source, wanted): (usize, Vec<(usize, _)>)| {
+                let (nodes, features): (Vec<usize>, _) = wanted.into_iter().unzip();
+                (nodes, Computation { source: &self.graph.sources[source].1, labels: &self.labels[&source], features })
+            };
+            let (nodes, computations): (Vec<_>, Vec<_>) = sources.into_iter().map(computation).unzip();
+            values.extend(
+                nodes.into_iter().flatten().zip(compute(&computations, &self.spill_folder, job)?.into_iter().flatten()),
+            );
+        }
+        self.fill_from_stores(lookups, &stored_rows, &mut values, &job.part(0.0))?;
+        Ok(values)
+    }
+
+    fn fill_from_stores(
+        &self,
+        lookups: &[(usize, &Lookup)],
+        stored_rows: &BTreeMap<usize, BooleanBuffer>,
+        values: &mut BTreeMap<usize, ArrayRef>,
+        job: &Job,
+    ) -> Result<()> {
+        let mut by_table: BTreeMap<_, (Vec<usize>, Vec<StoredRead>)> = BTreeMap::new();
+        for &(node, Lookup { feature, source, stored }) in lookups {
+            if let Some((stored, rows)) =
+                stored.as_ref().zip(stored_rows.get(&node)).filter(|(_, rows)| rows.count_set_bits() > 0)
+            {
+                let (nodes, reads) = by_table.entry((stored.table.folder(), *source)).or_default();
+                nodes.push(node);
+                reads.push(StoredRead { feature, stored, output: self.graph.nodes[node].field.data_type(), rows });
+            }
+        }
+        for ((_, source), (nodes, reads)) in by_table {
+            for (node, stored) in nodes.into_iter().zip(read_stored(&self.labels[&source], &reads, job)?) {
+                let is_stored = BooleanArray::from(stored_rows[&node].clone());
+                let merged =
+                    if is_stored.false_count() == 0 { stored } else { zip(&is_stored, &stored, &values[&node])? };
+                values.insert(node, merged);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn recipe(&self) -> Recipe {
+        let mut recipe = Recipe::new();
+        recipe.model_columns =
+            self.output_fields().map(Field::name).filter(|name| !self.label_columns.contains(name)).cloned().collect();
+        let is_seen = |feature: &&Feature| recipe.model_columns.iter().any(|column| same_name(column, feature.name()));
+        recipe.features = self.features.iter().filter(is_seen).cloned().collect();
+        let fields = self.frame.schema.fields();
+        let add = |names: &mut Vec<String>, name: &str| {
+            let spelt = find_column(fields, name, "df").map_or(name, |column| fields[column].name());
+            position_or_push(names, spelt.to_owned());
+        };
+        let seen: Vec<usize> = recipe.features.iter().map(|feature| self.graph.position(feature)).collect();
+        for (node, _) in self.graph.nodes.iter().zip(self.graph.needed_for(&seen)).filter(|(_, is_needed)| *is_needed) {
+            recipe.feature_names.extend(node.is_feature.then(|| node.field.name().clone()));
+            match &node.step {
+                Step::Request(column) => add(&mut recipe.request_columns, column),
+                Step::Call { function, .. } => _ = position_or_push(&mut recipe.functions, function.clone()),
+                Step::Table(lookup) => {
+                    lookup.feature.rows.entity.iter().for_each(|key| add(&mut recipe.keys, key));
+                    add(&mut recipe.times, &lookup.feature.rows.time);
+                }
+                Step::Given => {}
+            }
+        }
+        recipe
+    }
+
+    /// No rows, and every column of the frame and every feature.
+    pub fn template(&self) -> Frame {
+        let own = self.frame.schema.fields();
+        let features =
+            self.graph.nodes.iter().filter(|node| node.is_feature && find_column(own, node.field.name(), "").is_err());
+        let fields = own.iter().cloned().chain(features.map(|node| Arc::new(node.field.clone())));
+        Frame { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), batches: Vec::new() }
+    }
+}
+
+fn check_request_column(frame: &Frame, name: &str, declared: &Field) -> Result<()> {
+    let given =
+        frame.schema.field(find_column(frame.schema.fields(), name, "df").context(|| "request column")?).data_type();
+    if !given.is_null() && canonical_type(given).ok().as_ref() != Some(declared.data_type()) {
+        let (given, declared) = (type_name(given), type_name(declared.data_type()));
+        refuse!(
+            "request column `{name}` is declared as {declared} and is {given} in df; convert it, as no cast is implied"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! Training sets, scoring inputs and previews.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Workspace;
+use super::features::check_count;
+use crate::columns::{Frame, schema_json};
+use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, PythonFunction, TableSource, same_name};
+use crate::delta::Table;
+use crate::error::{Result, refuse};
+use crate::job::Job;
+use crate::materialize::TableState;
+use crate::source::{EventSource, SourceRows};
+use crate::sql::parse_source_query;
+use crate::time::Micros;
+use crate::training::{
+    Catalog, Graph, Materialized, Recipe, Shaping, StoredFeature, TrainingRequest, TrainingSet, keys_and_times,
+};
+
+/// The workspace's objects, each table at the version at which it was first asked for.
+pub(super) struct Pinning<'a> {
+    workspace: &'a Workspace,
+    now: Micros,
+    materialized: Materialized,
+    /// These come before the registry's.
+    functions: &'a [PythonFunction],
+    tables: HashMap<String, Arc<Table>>,
+}
+
+impl<'a> Pinning<'a> {
+    pub fn new(workspace: &'a Workspace, materialized: Materialized, job: &Job) -> Self {
+        Self { workspace, now: job.now(), materialized, functions: &[], tables: HashMap::new() }
+    }
+
+    fn table(&mut self, name: &FullName) -> Result<Arc<Table>> {
+        if !self.tables.contains_key(&name.key()) {
+            self.tables.insert(name.key(), Arc::new(self.workspace.open_table(name, None)?));
+        }
+        Ok(self.tables[&name.key()].clone())
+    }
+}
+
+impl Catalog for Pinning<'_> {
+    fn source(&mut self, rows: &KeyedSource) -> Result<EventSource> {
+        EventSource::new(SourceRows::new(self.table(&rows.source.table()?)?, &rows.source, self.now)?, rows)
+    }
+
+    fn function(&mut self, name: &FullName) -> Result<PythonFunction> {
+        match self.functions.iter().find(|function| &function.name == name) {
+            Some(function) => Ok(function.clone()),
+            None => self.workspace.registry.read(|session| session.function(name)),
+        }
+    }
+
+    fn stored(&mut self, feature: &Feature) -> Result<Option<StoredFeature>> {
+        let Some(name) = feature.full_name.as_ref().filter(|_| self.materialized != Materialized::Never) else {
+            return Ok(None);
+        };
+        let materialization = self.workspace.registry.read(|session| {
+            // The name may have been given to another definition since.
+            let is_registered = session.find_feature(name)?.is_some_and(|record| record.feature.is_same_as(feature));
+            Ok(session.materializations_of(name)?.pop().filter(|_| is_registered))
+        })?;
+        let Some(materialization) = materialization else { return Ok(None) };
+        let table = self.table(&materialization.table)?;
+        let TableState { features, through, .. } = TableState::of(&table)?;
+        let state = features.into_iter().find(|state| same_name(&state.name, feature.name()));
+        Ok(state.map(|state| StoredFeature {
+            table,
+            state,
+            through,
+            reads_stale: self.materialized == Materialized::Always,
+        }))
+    }
+}
+
+impl Workspace {
+    /// The features as given. Only those given by name need to be registered.
+    fn definitions(&self, features: &[FeatureRef]) -> Result<Vec<Feature>> {
+        check_count(features, 0)?;
+        let definition = |feature: &FeatureRef| match feature {
+            FeatureRef::Name(name) => self.get_feature(name),
+            FeatureRef::Definition(feature) => feature.clone().validated(),
+        };
+        features.iter().map(definition).collect()
+    }
+
+    fn bind_frame(&self, frame: Frame, features: Vec<Feature>, graph: Graph, shaping: Shaping) -> Result<TrainingSet> {
+        TrainingSet::new(frame, features, graph, shaping, self.interpreter()?.clone(), self.folder.clone())
+    }
+
+    pub fn create_training_set(&self, frame: Frame, request: &TrainingRequest, job: &Job) -> Result<TrainingSet> {
+        let features = self.definitions(&request.features)?;
+        let graph = Graph::new(&features, &mut Pinning::new(self, request.materialized()?, job))?;
+        let shaping = Shaping { label: &request.label, exclude_columns: &request.exclude_columns, overrides: false };
+        self.bind_frame(frame, features, graph, shaping)
+    }
+
+    /// The frame with those of a model's features that it lacks. With `at_now`, it needs no time columns.
+    pub fn with_features(&self, recipe: &str, mut frame: Frame, at_now: bool, job: &Job) -> Result<Frame> {
+        let Recipe { features, functions, times, .. } = Recipe::parse(recipe)?;
+        let graph = Graph::new(
+            &features,
+            &mut Pinning { functions: &functions, ..Pinning::new(self, Materialized::Fresh, job) },
+        )?;
+        let mut added = Vec::new();
+        for name in times.into_iter().filter(|_| at_now) {
+            if !frame.schema.fields().iter().any(|field| same_name(field.name(), &name)) {
+                frame = frame.with_time(&name, job.now())?;
+                added.push(name);
+            }
+        }
+        self.bind_frame(frame, features, graph, Shaping { label: &[], exclude_columns: &added, overrides: true })?
+            .load(job)
+    }
+
+    pub fn compute_features(
+        &self,
+        features: &[FeatureRef],
+        start: Option<Micros>,
+        end: Option<Micros>,
+        job: &Job,
+    ) -> Result<Frame> {
+        check_count(features, 1)?;
+        let features = self.definitions(features)?;
+        features.iter().try_for_each(|feature| feature.on_table().map(drop))?;
+        let bounds = start.unwrap_or(Micros::MIN)..end.unwrap_or(Micros::MAX);
+        if bounds.is_empty() {
+            refuse!("start_time must be before end_time");
+        }
+        let graph = Graph::new(&features, &mut Pinning::new(self, Materialized::Never, job))?;
+        let frame = keys_and_times(&graph, bounds, &self.folder, &job.part(0.5))?;
+        self.bind_frame(frame, features, graph, Shaping { label: &[], exclude_columns: &[], overrides: false })?
+            .load(&job.part(0.5))
+    }
+
+    pub(super) fn source_rows(&self, source: &TableSource, job: &Job) -> Result<SourceRows> {
+        SourceRows::new(Arc::new(self.open_table(&source.table()?, None)?), source, job.now())
+    }
+
+    pub fn read_source(&self, source: &TableSource, job: &Job) -> Result<Frame> {
+        self.source_rows(source, job)?.collect(job)
+    }
+
+    /// The source that `SELECT ... FROM one_table [WHERE ...]` describes.
+    pub fn source_from_sql(&self, query: &str, job: &Job) -> Result<TableSource> {
+        let query = parse_source_query(query)?;
+        let (catalog, schema) = query.table.namespace().split_once('.').unwrap_or_default();
+        let mut source = TableSource {
+            catalog_name: catalog.to_owned(),
+            schema_name: schema.to_owned(),
+            table_name: query.table.object().to_owned(),
+            filter_condition: query.filter,
+            transformation_sql: query.transformation,
+            dataframe_schema: None,
+            lateness: None,
+        };
+        let schema = schema_json(self.source_rows(&source, job)?.program.fields());
+        source.dataframe_schema = source.transformation_sql.is_some().then(|| schema.to_string());
+        Ok(source)
+    }
+}
