@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import duckdb
-from workload import DAY_US, OPERATORS, SLIDING_DAYS, boundaries
+from workload import DAY_US, OPERATORS, ROLLING_HOURS, SLIDING_DAYS, boundaries
 
 # Sums depend on the order of addition, and a variance from sums of squares loses half its digits near zero.
 TOLERANCE = {"sum": 1e-9, "count": 0, "avg": 1e-9, "min": 0, "max": 0, "stddev": 1e-4}
@@ -15,13 +15,14 @@ def mismatches(job: str, actual: Path, expected: Path) -> list[str]:
         db.execute("SET enable_progress_bar = false")
         found, wanted = db.read_parquet(str(actual)), db.read_parquet(str(expected))
         found = found.select("*, epoch_us(event_time) AS t")
-        wanted = wanted.select(f"*, day * {DAY_US} AS t")
+        if job != "training":
+            wanted = wanted.select(f"*, day * {DAY_US} AS t")
         if job == "backfill":  # Transom's result is its whole table, and the peer's only the part recomputed.
             first, last = boundaries(job)
             found = found.filter(f"t BETWEEN {first * DAY_US} AND {last * DAY_US}")
         found.create_view("actual")
         wanted.create_view("expected")
-        return compare(db, SLIDING_DAYS)
+        return compare(db, ROLLING_HOURS if job == "training" else SLIDING_DAYS)
 
 
 def compare(db: duckdb.DuckDBPyConnection, windows: tuple[int, ...]) -> list[str]:

@@ -4,6 +4,7 @@ At scale 1 the source is a Delta table of 20 million events by 50,000 users over
 
   materialize  12 features (6 operators over 7 and 30 days, sliding daily), written for every user and day
   backfill     the same features, written again wherever a window overlaps one corrected week
+  training     18 features (6 operators over the last hour, week and 30 days) for a million labels, in memory
 
 The peers get every advantage: they pre-aggregate by day, read the table's Parquet files directly, write plain
 Parquet with no commit, and use the quick but unsafe sum-of-squares variance. Imports and set-up are not timed.
@@ -47,7 +48,7 @@ def main() -> int:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the events and users (default: 1)")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of the data (default: 1)")
     parser.add_argument("--jobs", nargs="+", choices=workload.JOBS, default=workload.JOBS, help="default: all")
     parser.add_argument("--repeat", type=int, default=3, help="runs of each job in each engine (default: 3)")
     cache = Path(tempfile.gettempdir(), "transom-bench")

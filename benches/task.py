@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 
 @dataclass(frozen=True)
 class Task:
@@ -15,3 +18,9 @@ class Task:
 
     worker_workspace: Path | None = None
     """Set when the work, and so the memory to report, is in a Transom worker on this workspace."""
+
+
+def in_memory(compute: Callable[[], pa.Table], output: Path) -> Task:
+    """A task that ends with a table in memory, so that writing it for the check is not timed."""
+    results: list[pa.Table] = []
+    return Task(run=lambda: results.append(compute()), save=lambda: pq.write_table(results[0], output))

@@ -3,14 +3,17 @@
 from pathlib import Path
 
 import duckdb
-from task import Task
-from workload import DAY_US, LONGEST, SLIDING_DAYS, boundaries, event_files
+from task import Task, in_memory
+from workload import DAY_US, HOUR_US, LONGEST, ROLLING_HOURS, SLIDING_DAYS, boundaries, event_files
 
 
 def prepare(job: str, data: Path, output: Path) -> Task:
     db = duckdb.connect(config={"preserve_insertion_order": False, "temp_directory": str(output.parent / "spill")})
     db.execute("SET enable_progress_bar = false")
     db.read_parquet(event_files(data)).create_view("events")
+    if job == "training":
+        db.read_parquet(str(data / "labels.parquet")).create_view("labels")
+        return in_memory(lambda: db.sql(rolling_sql()).to_arrow_table(), output)
     return Task(run=lambda: db.sql(sliding_sql(*boundaries(job))).write_parquet(str(output)))
 
 
@@ -40,3 +43,22 @@ def sliding_columns(d: int) -> str:
         min(lo) OVER w{d} AS min_{d},
         max(hi) OVER w{d} AS max_{d},
         sqrt(greatest({q} - pow({s}, 2) / {n}, 0) / nullif({n} - 1, 0)) AS stddev_{d}"""
+
+
+def rolling_sql() -> str:
+    columns = ", ".join(rolling_columns(h) for h in ROLLING_HOURS)
+    frames = ", ".join(
+        f"w{h} AS (PARTITION BY user_id ORDER BY t RANGE BETWEEN {h * HOUR_US} PRECEDING AND 1 PRECEDING)"
+        for h in ROLLING_HOURS
+    )
+    return f"""
+        WITH timeline AS (
+            SELECT user_id, epoch_us(event_time) t, amount, NULL AS label FROM events
+            UNION ALL SELECT user_id, epoch_us(event_time), NULL, label FROM labels),
+        windows AS (SELECT user_id, t, label, {columns} FROM timeline WINDOW {frames})
+        SELECT * FROM windows WHERE label IS NOT NULL"""
+
+
+def rolling_columns(h: int) -> str:
+    functions = {"sum": "sum", "count": "count", "avg": "avg", "min": "min", "max": "max", "stddev": "stddev_samp"}
+    return ", ".join(f"{function}(amount) OVER w{h} AS {name}_{h}" for name, function in functions.items())

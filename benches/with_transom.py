@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
-from task import Task
-from workload import CORRECTED, END, SLIDING_DAYS, START
+from task import Task, in_memory
+from workload import CORRECTED, END, ROLLING_HOURS, SLIDING_DAYS, START
 
 from transom import FeatureEngineeringClient
 from transom.entities import (
@@ -22,6 +22,7 @@ from transom.entities import (
     Max,
     Min,
     OfflineStoreConfig,
+    RollingWindow,
     SlidingWindow,
     StddevSamp,
     Sum,
@@ -36,6 +37,8 @@ def prepare(job: str, data: Path, output: Path) -> Task:
     fe = FeatureEngineeringClient(workspace, clock=lambda: END)
     if job == "backfill":
         return backfill(fe, workspace, data, output)
+    if job == "training":
+        return training(fe, data, output)
     return materialize(fe, data, output)
 
 
@@ -63,6 +66,20 @@ def backfill(fe: FeatureEngineeringClient, workspace: Path, data: Path, output: 
         run=lambda: fe.backfill_features(features=features, backfill_ranges=[week], wait=True),
         save=lambda: save_offline_table(fe, output),
         worker_workspace=workspace,
+    )
+
+
+def training(fe: FeatureEngineeringClient, data: Path, output: Path) -> Task:
+    fe.register_table("main.bench.events", str(data / "events"))
+    windows = {h: RollingWindow(window_duration=timedelta(hours=h)) for h in ROLLING_HOURS}
+    features = [
+        create_feature(fe, f"{name}_{h}", AggregationFunction(operator(input="amount"), window))
+        for h, window in windows.items()
+        for name, operator in OPERATORS.items()
+    ]
+    labels = pq.read_table(data / "labels.parquet")
+    return in_memory(
+        lambda: fe.create_training_set(df=labels, features=features, label="label").load_df().to_arrow(), output
     )
 
 

@@ -6,20 +6,24 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from deltalake import DeltaTable, write_deltalake
 
-JOBS = ("materialize", "backfill")
+JOBS = ("materialize", "backfill", "training")
+VERSION = 2  # Raise it when `generate` changes, so that older cached data is not reused.
 
-DAY_US = 86_400_000_000
+HOUR_US = 3_600_000_000
+DAY_US = 24 * HOUR_US
 DAYS, DAYS_PER_COMMIT = 180, 5
 START = datetime(2026, 1, 1, tzinfo=timezone.utc)
 END = START + timedelta(days=DAYS)
 CORRECTED = (START + timedelta(days=90), START + timedelta(days=97))
-EVENTS, USERS = 20_000_000, 50_000
+EVENTS, USERS, LABELS = 20_000_000, 50_000, 1_000_000
 
 OPERATORS = ("sum", "count", "avg", "min", "max", "stddev")
 SLIDING_DAYS = (7, 30)  # Each slides by a day.
 LONGEST = max(SLIDING_DAYS)
+ROLLING_HOURS = (1, 168, 720)
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 
@@ -42,7 +46,7 @@ def event_files(data: Path) -> list[str]:
 
 def cached(cache: Path, scale: float) -> Path:
     """The folder that holds the data at this scale, generated on first use."""
-    data = cache / f"scale-{scale:g}"
+    data = cache / f"v{VERSION}-scale-{scale:g}"
     if not data.exists():
         cache.mkdir(parents=True, exist_ok=True)
         # Renamed when complete, so that an interrupted run leaves no half of a table to be reused.
@@ -53,7 +57,7 @@ def cached(cache: Path, scale: float) -> Path:
 
 
 def generate(data: Path, scale: float) -> None:
-    """Write the Delta table `data/events`: purchases in time order, by users of very unequal activity."""
+    """Write `data/events` (Delta; purchases in time order, by users of very unequal activity) and the labels."""
     rng = np.random.default_rng(7)
     users = int(USERS * scale)
     activity = rng.lognormal(sigma=1.2, size=users)
@@ -69,3 +73,10 @@ def generate(data: Path, scale: float) -> None:
             "merchant_id": rng.integers(0, 5_000, rows, dtype=np.int32),
         }
         write_deltalake(data / "events", pa.table(batch), mode="append")
+    rows = int(LABELS * scale)
+    labels = {
+        "user_id": rng.choice(users, rows, p=activity),
+        "event_time": pa.array(start_us + rng.integers(0, DAYS * DAY_US, rows), TIMESTAMP),
+        "label": rng.integers(0, 2, rows, dtype=np.int8),
+    }
+    pq.write_table(pa.table(labels), data / "labels.parquet")
