@@ -112,6 +112,14 @@ impl Intervals {
         self.0.iter().map(change).collect()
     }
 
+    /// The set with its narrowest gaps filled, so that it has at most `most` ranges.
+    pub fn joined_down_to(&self, most: usize) -> Self {
+        let mut gaps: Vec<Range<i64>> = self.0.windows(2).map(|pair| pair[0].end..pair[1].start).collect();
+        gaps.sort_by_key(|gap| gap.end.abs_diff(gap.start));
+        gaps.truncate(self.0.len().saturating_sub(most));
+        self.union(&gaps.into_iter().collect())
+    }
+
     /// The set with each member's successor.
     pub fn and_next(&self) -> Self {
         self.map(|range| range.start..range.end.saturating_add(1))

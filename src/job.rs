@@ -36,6 +36,11 @@ impl Job {
         self.now
     }
 
+    /// The same job at a later time, for one that goes on and on.
+    pub(crate) fn at(&self, now: Micros) -> Self {
+        Self { now, ..self.clone() }
+    }
+
     /// Asks the job to stop; it then ends with [`Error::Interrupted`], unless it has already committed.
     pub fn stop(&self) {
         self.shared.stopped.store(true, Relaxed);

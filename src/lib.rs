@@ -10,10 +10,12 @@ mod interpreter;
 mod intervals;
 mod job;
 mod materialize;
+mod online;
 #[cfg(feature = "python")]
 mod python;
 mod registry;
 mod runtime;
+mod serve;
 mod shuffle;
 mod source;
 mod sql;
@@ -26,4 +28,5 @@ pub use columns::Frame;
 pub use error::{Error, Result};
 pub use interpreter::Interpreter;
 pub use job::Job;
+pub use serve::serve;
 pub use workspace::{Settings, TableRows, Workspace};

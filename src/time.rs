@@ -25,6 +25,16 @@ pub fn real_now() -> Micros {
     Utc::now().timestamp_micros()
 }
 
+/// How long ago a file was last changed, by the machine's clock.
+pub fn age_of(path: &std::path::Path) -> Option<std::time::Duration> {
+    Some(path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
+}
+
+/// The nearest instant that a Python `datetime` can hold.
+pub fn in_calendar(time: Micros) -> Micros {
+    time.clamp(CALENDAR.start, CALENDAR.end - 1)
+}
+
 /// A duration in the largest unit that divides it: `7d`, `90m`.
 pub fn duration_text(duration: Micros) -> String {
     let units = [(DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (SECOND, "s"), (1000, "ms")];
@@ -72,6 +82,15 @@ impl Grid {
 
     pub fn ceil(self, time: Micros) -> Micros {
         self.boundary(self.at_or_after(time))
+    }
+
+    /// The numbers of the periods that overlap `times`. Period `k` starts at boundary `k`.
+    pub fn periods_over(self, times: &Range<Micros>) -> Range<i64> {
+        self.at_or_before(times.start)..self.at_or_after(times.end)
+    }
+
+    pub fn times_of(self, periods: &Range<i64>) -> Range<Micros> {
+        self.boundary(periods.start)..self.boundary(periods.end)
     }
 
     /// The numbers of the boundaries whose windows of `length` overlap `times`.

@@ -1,16 +1,18 @@
 """The client. Each method checks its arguments' types and makes one call to the core."""
 
 import getpass
+import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 
 from transom import _current, _native
 from transom._arguments import checked, checked_value
 from transom._frame import DataFrame, stream_of
-from transom._json import dumps, load, load_list, micros
+from transom._json import decode, dumps, load, load_list, micros
 from transom._training_set import TrainingSet
 from transom.entities import (
     AggregationFunction,
@@ -20,8 +22,11 @@ from transom.entities import (
     CustomUDF,
     DataSource,
     Feature,
+    FeatureSpec,
     MaterializedFeature,
     OfflineStoreConfig,
+    OnlineStore,
+    OnlineStoreConfig,
     RefreshResult,
     Trigger,
 )
@@ -36,6 +41,13 @@ def _os_user() -> str:
     except (KeyError, OSError):
         # A container may run under a user id that has no name.
         return str(os.getuid())
+
+
+def _warn(message: str) -> None:
+    # Imported here to keep it out of every worker's start-up.
+    import logging
+
+    logging.getLogger("transom").warning(message)
 
 
 def _operation_name(backfill: BackfillStatus | str) -> str:
@@ -201,10 +213,10 @@ class FeatureEngineeringClient:
         return _models.score_batch(self, model_uri, df)
 
     def _with_features(self, recipe: str, df: Any) -> DataFrame:
-        return DataFrame(self._core.with_features(recipe, stream_of(df), False))
+        return DataFrame(self._core.with_features(recipe, stream_of(df)))
 
-    def _with_current_features(self, recipe: str, df: Any) -> DataFrame:
-        return DataFrame(self._core.with_features(recipe, stream_of(df), True))
+    def _with_online_features(self, recipe: str, df: Any) -> DataFrame:
+        return DataFrame(self._core.with_online_features(recipe, stream_of(df)))
 
     @checked
     def materialize_features(
@@ -212,20 +224,29 @@ class FeatureEngineeringClient:
         *,
         features: Sequence[Feature | str],
         offline_config: OfflineStoreConfig | None = None,
+        online_config: OnlineStoreConfig | None = None,
         trigger: Trigger | None = None,
         tags: Mapping[str, str] | None = None,
         budget_policy_id: str | None = None,
+        auto_backfill: bool = False,
     ) -> list[MaterializedFeature]:
-        """Computes registered features up to now into offline Delta tables. Doing it again returns what is there.
+        """Computes registered features up to now, offline, online or both. Doing it again returns what is there.
 
-        Features share a table when their source, entity, time column, period, offset and lag agree.
+        Features share a table when their source, entity, time column, period, offset and lag agree. With
+        `auto_backfill`, each later run also repairs what has become stale.
         """
-        request = {"features": features, "offline_config": offline_config, "trigger": trigger}
-        answer = self._core.materialize_features(dumps({**request, "tags": tags, "budget_policy_id": budget_policy_id}))
-        # Imported here to keep it out of every worker's start-up.
-        import logging
-
-        logging.getLogger("transom").warning("No scheduler is running: call refresh_features() to add later windows.")
+        request = {
+            "features": features,
+            "offline_config": offline_config,
+            "online_config": online_config,
+            "trigger": trigger,
+            "tags": tags,
+            "budget_policy_id": budget_policy_id,
+            "auto_backfill": auto_backfill,
+        }
+        answer = self._core.materialize_features(dumps(request))
+        if not self._core.has_scheduler():
+            _warn("No scheduler is running. For later runs, start `transom serve` or call run_pending().")
         return load_list(answer, MaterializedFeature)
 
     @checked
@@ -246,9 +267,24 @@ class FeatureEngineeringClient:
     ) -> list[RefreshResult]:
         """Adds the windows that have ended since the last run, to the tables of `features` or to all.
 
-        It never changes a stored value. With `full`, it recomputes all that are not frozen, in one commit.
+        It changes no stored value, but for `auto_backfill`. With `full`, it recomputes all that are not frozen.
         """
         return load_list(self._core.refresh_features(dumps(features), full), RefreshResult)
+
+    def run_pending(self) -> list[RefreshResult]:
+        """Runs the tables that their triggers say are due, and returns the runs that succeeded.
+
+        A run that fails is logged, kept as its features' `last_error`, and retried with back-off.
+        """
+        pending = json.loads(self._core.run_pending())
+        for failure in pending["failures"]:
+            _warn(f"A run failed and will be retried: {failure}")
+        return [decode(result, RefreshResult) for result in pending["results"]]
+
+    @checked
+    def plan_backfill(self, *, features: Sequence[Feature | str]) -> list[BackfillRange]:
+        """The ranges of source time whose rows have changed under stored values, ready for `backfill_features`."""
+        return load_list(self._core.plan_backfill(dumps(features)), BackfillRange)
 
     @checked
     def backfill_features(
@@ -292,3 +328,53 @@ class FeatureEngineeringClient:
     def list_backfills(self, *, feature_name: str | None = None) -> list[BackfillStatus]:
         """The backfills of the feature with that full name, or all of them, newest first."""
         return load_list(self._core.list_backfills(feature_name), BackfillStatus)
+
+    @checked
+    def create_online_store(self, *, name: str, capacity: str | None = None, url: str | None = None) -> OnlineStore:
+        """Makes a store inside the workspace, or at a `postgresql://` URL. The password comes from `$PGPASSWORD`."""
+        return load(self._core.create_online_store(dumps(OnlineStore(name, capacity, url))), OnlineStore)
+
+    @checked
+    def get_online_store(self, *, name: str) -> OnlineStore | None:
+        return load(self._core.get_online_store(name), OnlineStore)
+
+    def list_online_stores(self) -> list[OnlineStore]:
+        return load_list(self._core.list_online_stores(), OnlineStore)
+
+    @checked
+    def delete_online_store(self, *, name: str) -> None:
+        """Deletes a store that holds no features."""
+        self._core.delete_online_store(name)
+
+    def get_online_features(
+        self, *, features: Sequence[Feature | str], entities: Sequence[Mapping[str, Any]]
+    ) -> list[dict[str, Any]]:
+        """The latest value of each feature, by name, for each dict of keys and request columns in `entities`."""
+        # The general checks would take longer than the lookup, so they run only to explain a failure.
+        try:
+            parts = [feature._json if isinstance(feature, Feature) else _quoted(feature) for feature in features]
+        except TypeError:
+            parts = []
+        if not parts or isinstance(features, str):
+            checked_value("features", features, Sequence[Feature | str])
+        return self._core.get_online_features(f"[{','.join(parts)}]", entities)
+
+    @checked
+    def create_feature_spec(
+        self,
+        *,
+        name: str,
+        features: Sequence[Feature | str],
+        exclude_columns: Sequence[str] | None = None,
+        extra_pip_requirements: Sequence[str] | None = None,
+    ) -> FeatureSpec:
+        """Has `transom serve` answer for registered features at `/serving-endpoints/{name}/invocations`."""
+        lists = {"exclude_columns": exclude_columns or [], "extra_pip_requirements": extra_pip_requirements or []}
+        return load(self._core.create_feature_spec(dumps({"name": name, "features": features, **lists})), FeatureSpec)
+
+    def list_feature_specs(self) -> list[FeatureSpec]:
+        return load_list(self._core.list_feature_specs(), FeatureSpec)
+
+    @checked
+    def delete_feature_spec(self, *, name: str) -> None:
+        self._core.delete_feature_spec(name)

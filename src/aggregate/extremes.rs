@@ -3,7 +3,7 @@
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::buffer::NullBuffer;
 
-use super::{Algebra, Ordinals, validity};
+use super::{Algebra, Ordinals, Packed, packed_struct, validity};
 use crate::definition::OperatorKind;
 use crate::error::Result;
 
@@ -15,6 +15,8 @@ pub struct Bounds {
     least: i64,
     greatest: i64,
 }
+
+packed_struct!(Bounds: least, greatest);
 
 impl Algebra for Extremes<'_> {
     type State = Bounds;

@@ -7,24 +7,27 @@ mod moments;
 mod number;
 pub mod ordered;
 mod ordinals;
+mod packed;
 mod rank_set;
 mod total;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use number::Number;
 pub use ordinals::Ordinals;
+pub use packed::Packed;
+use packed::packed_struct;
 
 use crate::definition::OperatorKind;
 use crate::error::Result;
 
 /// One kind of state over the rows of one column. Several operators may finish from the same states.
 pub trait Algebra {
-    type State: Copy;
+    type State: Copy + Packed;
 
     /// The state of no rows. Merging with it changes nothing, to the bit.
     const EMPTY: Self::State;
@@ -56,8 +59,8 @@ impl Family {
     pub fn of(operator: OperatorKind) -> Option<Self> {
         use OperatorKind::*;
         match operator {
-            Sum | Count | Avg => Some(Self::Total),
-            VarPop | VarSamp | StddevPop | StddevSamp => Some(Self::Moments),
+            Sum | Count | Avg | TotalState => Some(Self::Total),
+            VarPop | VarSamp | StddevPop | StddevSamp | MomentsState => Some(Self::Moments),
             Min | Max => Some(Self::Extremes),
             _ => None,
         }
@@ -67,13 +70,15 @@ impl Family {
 /// An input column, with the forms of it that the algebras read.
 pub struct Input {
     values: ArrayRef,
+    /// Where it is not null, the row stands for a state that an earlier run has packed.
+    pub carried: Option<BinaryArray>,
     ordinals: std::cell::OnceCell<Ordinals>,
     widened: std::cell::OnceCell<ArrayRef>,
 }
 
 impl Input {
     pub fn new(values: ArrayRef) -> Self {
-        Self { values, ordinals: Default::default(), widened: Default::default() }
+        Self { values, carried: None, ordinals: Default::default(), widened: Default::default() }
     }
 
     pub fn values(&self) -> &ArrayRef {

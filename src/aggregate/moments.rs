@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
 
-use super::{Algebra, Number, floats};
+use super::{Algebra, Number, Packed, floats, packed_struct};
 use crate::definition::OperatorKind;
 use crate::error::Result;
 
@@ -22,6 +22,8 @@ pub struct Spread<N> {
     mean: f64,
     squared_deviations: f64,
 }
+
+packed_struct!(Spread<N>: count, origin, mean, squared_deviations);
 
 impl<N: Number> Algebra for Moments<'_, N> {
     type State = Spread<N>;

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Decimal128Array, Float64Array, Int64Array};
 use arrow::datatypes::{DataType, i256};
 
-pub trait Number: Copy {
+use super::Packed;
+
+pub trait Number: Copy + Packed {
     /// Wide enough that only a finished sum can overflow, never a partial one.
-    type Sum: Copy + Add<Output = Self::Sum>;
+    type Sum: Copy + Packed + Add<Output = Self::Sum>;
 
     const ZERO: Self;
     const NO_SUM: Self::Sum;

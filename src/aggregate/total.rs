@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, Int64Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
 
-use super::{Algebra, Number, floats};
+use super::{Algebra, Number, Packed, floats, packed_struct};
 use crate::columns::type_name;
 use crate::definition::OperatorKind;
 use crate::error::{Error, Result};
@@ -23,6 +23,8 @@ pub struct Total<S> {
     sum: S,
     count: i64,
 }
+
+packed_struct!(Total<S>: sum, count);
 
 impl<N: Number> Algebra for Totals<'_, N> {
     type State = Total<N::Sum>;

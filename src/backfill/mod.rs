@@ -4,4 +4,4 @@ mod lease;
 mod ranges;
 
 pub use lease::{Lease, Liveness};
-pub use ranges::aligned;
+pub use ranges::{aligned, as_ranges};

@@ -2,7 +2,7 @@
 
 use crate::definition::BackfillRange;
 use crate::intervals::Intervals;
-use crate::time::{CALENDAR, Grid, Micros};
+use crate::time::{Grid, Micros, in_calendar};
 
 /// Widens each range outward to boundaries, and merges those that then overlap or touch.
 ///
@@ -12,12 +12,15 @@ pub fn aligned(ranges: &[BackfillRange], grid: Grid, earliest: Option<Micros>, l
         let start = grid.floor(range.start_time.or(earliest)?);
         Some(start..range.end_time.map_or(latest, |end| grid.ceil(end)))
     });
-    // Widening the last day of 9999 would leave what a `datetime` can hold.
-    let shown = |time: Micros| Some(time.clamp(CALENDAR.start, CALENDAR.end - 1));
-    let merged: Intervals = widened.collect();
-    merged
+    as_ranges(&widened.collect())
+}
+
+/// Widening the last day of 9999 would leave what a `datetime` can hold, so bounds are kept within the calendar.
+pub fn as_ranges(times: &Intervals) -> Vec<BackfillRange> {
+    let bound = |time| Some(in_calendar(time));
+    times
         .ranges()
         .iter()
-        .map(|range| BackfillRange { start_time: shown(range.start), end_time: shown(range.end) })
+        .map(|range| BackfillRange { start_time: bound(range.start), end_time: bound(range.end) })
         .collect()
 }

@@ -5,14 +5,10 @@ mod types;
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, TimestampMicrosecondArray, new_empty_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions, new_empty_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::concat;
-use arrow::datatypes::{
-    DataType, Field, Fields, Float32Type, Float64Type, Schema, SchemaRef, TimestampMicrosecondType,
-};
+use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, Schema, SchemaRef, TimestampMicrosecondType};
 pub use conform::{STORED_ID, STORED_NAME, conform, conform_columns, find_stored, plain_fields};
 pub use types::{
     canonical_field, canonical_type, holds_values_of, list_type, map_type, schema_json, timestamp_type, type_name,
@@ -21,7 +17,6 @@ pub use types::{
 
 use crate::definition::same_name;
 use crate::error::{Context, Result, did_you_mean, listed, refuse};
-use crate::time::Micros;
 
 /// Rows in memory.
 #[derive(Debug, Clone)]
@@ -64,17 +59,6 @@ impl Frame {
             batch_of(&schema, kept.iter().map(|&column| batch.column(column).clone()).collect(), batch.num_rows())
         };
         Ok(Self { batches: self.batches.iter().map(project).collect::<Result<_>>()?, schema })
-    }
-
-    /// With one more column, which is `time` in every row.
-    pub fn with_time(self, name: &str, time: Micros) -> Result<Self> {
-        let fields = self.schema.fields().iter().cloned().chain([Arc::new(Field::new(name, timestamp_type(), true))]);
-        let schema = Arc::new(Schema::new(fields.collect::<Fields>()));
-        let extend = |batch: &RecordBatch| {
-            let times = Arc::new(TimestampMicrosecondArray::from_value(time, batch.num_rows()).with_timezone("UTC"));
-            batch_of(&schema, batch.columns().iter().cloned().chain([times as ArrayRef]).collect(), batch.num_rows())
-        };
-        Ok(Self { batches: self.batches.iter().map(extend).collect::<Result<_>>()?, schema })
     }
 }
 

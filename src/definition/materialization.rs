@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use croner::parser::{CronParser, Seconds};
 use serde::{Deserialize, Serialize};
 
 use super::name::check_part;
-use super::{FeatureRef, FullName};
-use crate::error::{Result, did_you_mean, refuse};
+use super::{BackfillRange, FeatureRef, FullName, OnlineStoreConfig, Trigger};
+use crate::error::{Result, refuse};
 use crate::time::Micros;
 
 const MAX_TAGS: usize = 25;
@@ -17,7 +16,9 @@ const MAX_PREFIX_CHARS: usize = 200;
 pub struct MaterializeRequest {
     pub features: Vec<FeatureRef>,
     pub offline_config: Option<OfflineStoreConfig>,
+    pub online_config: Option<OnlineStoreConfig>,
     pub trigger: Option<Trigger>,
+    pub auto_backfill: bool,
     #[serde(flatten)]
     pub labels: Labels,
 }
@@ -27,20 +28,6 @@ pub struct OfflineStoreConfig {
     pub catalog_name: String,
     pub schema_name: String,
     pub table_name_prefix: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind")]
-pub enum Trigger {
-    CronSchedule { quartz_cron_expression: Option<String>, timezone_id: String, mode: Option<CronScheduleMode> },
-    TableTrigger,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum CronScheduleMode {
-    Derived,
-    Manual,
 }
 
 /// Recorded and reported, with no other effect.
@@ -59,6 +46,7 @@ pub struct MaterializedFeature {
     pub last_materialization_time: Option<Micros>,
     pub materialized_through: Option<Micros>,
     pub latest_backfill_operation: Option<String>,
+    pub last_error: Option<String>,
     pub trigger: Trigger,
     #[serde(flatten)]
     pub labels: Labels,
@@ -72,6 +60,7 @@ pub struct RefreshResult {
     pub rows_written: u64,
     pub source_files_read: usize,
     pub source_version: u64,
+    pub stale_ranges: Vec<BackfillRange>,
     pub frozen_before: Option<Micros>,
 }
 
@@ -98,39 +87,14 @@ impl OfflineStoreConfig {
     }
 }
 
-impl Default for Trigger {
-    fn default() -> Self {
-        let mode = Some(CronScheduleMode::Derived);
-        Self::CronSchedule { quartz_cron_expression: None, timezone_id: "UTC".to_owned(), mode }
-    }
-}
-
-impl Trigger {
-    /// Checks the schedule, and infers its mode if there is none.
-    pub fn validated(mut self) -> Result<Self> {
-        let Self::CronSchedule { quartz_cron_expression, timezone_id, mode } = &mut self else { return Ok(self) };
-        if timezone_id.parse::<chrono_tz::Tz>().is_err() {
-            let hint = did_you_mean(timezone_id, chrono_tz::TZ_VARIANTS.map(|zone| zone.name()));
-            refuse!("timezone_id `{timezone_id}` is not a time zone such as `Europe/Paris`.{hint}");
+impl MaterializeRequest {
+    pub fn validate(&self) -> Result<()> {
+        if self.offline_config.is_none() && self.online_config.is_none() {
+            refuse!("materialize_features needs offline_config, online_config or both, to say where the values go");
         }
-        *mode = Some(match (quartz_cron_expression, *mode) {
-            (None, Some(CronScheduleMode::Manual)) => refuse!("mode MANUAL needs a quartz_cron_expression"),
-            (None, _) => CronScheduleMode::Derived,
-            (Some(_), Some(CronScheduleMode::Derived)) => {
-                refuse!("mode DERIVED takes no quartz_cron_expression: leave out one of the two")
-            }
-            (Some(expression), _) => {
-                let quartz = CronParser::builder().seconds(Seconds::Required).alternative_weekdays(true);
-                if let Err(error) = quartz.sloppy_ranges(true).build().parse(expression) {
-                    refuse!(
-                        "quartz_cron_expression `{expression}` is not valid ({error}). It has six or seven fields, \
-                         seconds first: `0 0 * * * ?` is hourly"
-                    );
-                }
-                CronScheduleMode::Manual
-            }
-        });
-        Ok(self)
+        self.offline_config.iter().try_for_each(OfflineStoreConfig::validate)?;
+        self.online_config.iter().try_for_each(OnlineStoreConfig::validate)?;
+        self.labels.validate()
     }
 }
 

@@ -7,22 +7,25 @@ mod backfill;
 mod feature;
 mod materialization;
 mod name;
+mod online;
 mod operator;
 mod source;
 mod table_feature;
+mod trigger;
 mod udf;
 mod window;
 
 pub use backfill::{BackfillRange, BackfillRequest, BackfillState, BackfillStatus};
 pub use feature::{Argument, Feature, FeatureRef, Function, Meaning, with_upstream};
 pub use materialization::{
-    CronScheduleMode, Labels, MaterializeRequest, MaterializedFeature, OfflineStoreConfig, RefreshResult,
-    RefreshStrategy, Trigger,
+    Labels, MaterializeRequest, MaterializedFeature, OfflineStoreConfig, RefreshResult, RefreshStrategy,
 };
 pub use name::FullName;
 pub(crate) use name::{check_distinct, same_name};
+pub use online::{FeatureSpec, FeatureSpecRequest, OnlineStore, OnlineStoreConfig};
 pub use operator::{Operator, OperatorKind};
 pub use source::{FieldDefinition, ScalarDataType, Source, SourceLateness, TableSource};
 pub use table_feature::{KeyedSource, TableFeature, Timing};
+pub use trigger::{CronScheduleMode, Trigger, next_firing};
 pub use udf::{Parameter, PythonFunction};
 pub use window::{Window, WindowKind};

@@ -53,6 +53,11 @@ pub enum OperatorKind {
     /// The latest non-null input: what a column selection computes.
     #[serde(skip)]
     Selection,
+    /// The packed states of Sum, Count and Avg, and of the variances: what a lifetime window carries.
+    #[serde(skip)]
+    TotalState,
+    #[serde(skip)]
+    MomentsState,
 }
 
 impl Operator {
@@ -102,6 +107,7 @@ impl OperatorKind {
             Self::FirstDistinct { .. } => "first_distinct",
             Self::LastDistinct { .. } => "last_distinct",
             Self::Selection => "selection",
+            Self::TotalState | Self::MomentsState => "state",
         }
     }
 
@@ -122,6 +128,7 @@ impl OperatorKind {
     pub fn output_type(self, input: &DataType) -> Result<DataType> {
         let needs = match (self, input) {
             (Self::Count | Self::ApproxCountDistinct { .. }, _) => return Ok(DataType::Int64),
+            (Self::TotalState | Self::MomentsState, _) => return Ok(DataType::Binary),
             _ if self.list_length().is_some() => return canonical_type(input).map(list_type),
             (Self::Min | Self::Max, _) if input.is_nested() => "a scalar",
             (Self::ApproxPercentile { .. }, _) if !(input.is_numeric() || input.is_temporal()) => {

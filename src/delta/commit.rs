@@ -11,7 +11,7 @@ use std::path::Path;
 use arrow::datatypes::Fields;
 use serde_json::{Value, json};
 
-use super::table::{LOG_FOLDER, engine};
+use super::table::{LOG_FOLDER, engine, log_entry};
 use super::{DataFile, NewFile, Table};
 use crate::columns::schema_json;
 use crate::error::{Context, Result};
@@ -29,6 +29,8 @@ pub struct Change<'a> {
     pub properties: BTreeMap<&'a str, String>,
     pub remove: Vec<&'a DataFile>,
     pub add: &'a mut [NewFile],
+    /// Files that only a property names.
+    pub attached: &'a mut [NewFile],
 }
 
 impl Change<'_> {
@@ -38,10 +40,10 @@ impl Change<'_> {
         let entry: String = self.actions(base)?.iter().map(|action| format!("{action}\n")).collect();
         let log = folder.join(LOG_FOLDER);
         let subject = || format!("committing to {}", folder.display());
-        if !put_entry(&log, version, &entry).context(subject)? {
+        if !put_entry(folder, version, &entry).context(subject)? {
             return Ok(false);
         }
-        self.add.iter_mut().for_each(|file| file.on_disk.keep());
+        self.add.iter_mut().chain(self.attached).for_each(|file| file.on_disk.keep());
         sync_folder(&log).context(subject)?;
         if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
             // The commit has landed and must be reported so. A missed checkpoint only makes the table slower to open.
@@ -100,17 +102,18 @@ impl Change<'_> {
     }
 }
 
-fn put_entry(log: &Path, version: u64, entry: &str) -> std::io::Result<bool> {
+fn put_entry(folder: &Path, version: u64, entry: &str) -> std::io::Result<bool> {
+    let log = &folder.join(LOG_FOLDER);
     if version == 0 {
         std::fs::create_dir_all(log)?;
     }
     // The data files' names must reach the disk before the entry that lists them.
-    log.parent().map_or(Ok(()), sync_folder)?;
+    sync_folder(folder)?;
     let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o666);
     let mut draft = tempfile::Builder::new().prefix(".commit-").permissions(permissions).tempfile_in(log)?;
     draft.write_all(entry.as_bytes())?;
     draft.as_file().sync_all()?;
-    match draft.persist_noclobber(log.join(format!("{version:020}.json"))) {
+    match draft.persist_noclobber(log_entry(folder, version)) {
         Ok(_) => Ok(true),
         Err(failure) if failure.error.kind() == ErrorKind::AlreadyExists => Ok(false),
         Err(failure) => Err(failure.error),

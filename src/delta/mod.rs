@@ -1,5 +1,6 @@
 //! Delta tables on the local file system. The kernel replays the log; data files are read and written here.
 
+mod changes;
 mod commit;
 mod encoding;
 mod files;
@@ -8,14 +9,17 @@ mod read;
 mod schema;
 mod stats;
 mod table;
+mod upkeep;
 mod user_write;
 mod write;
 
+pub use changes::FileChange;
 pub use commit::{Change, fence, sync_folder};
 pub use files::DataFile;
 pub use prune::WantedValues;
 pub use read::{TimeFilter, read_parquet};
 pub use schema::parse_schema;
 pub use table::Table;
+pub use upkeep::old_data_files;
 pub use user_write::{WriteMode, write_rows};
 pub use write::{FileGroup, FileWriters, NewFile};

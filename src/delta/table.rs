@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::Fields;
 use delta_kernel::{Engine, Snapshot, SnapshotRef};
-use deltalake::logstore::{StorageConfig, default_logstore};
+use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use object_store::local::LocalFileSystem;
 use url::Url;
 
@@ -85,11 +85,18 @@ pub(super) fn folder_url(folder: &Path) -> Result<Url> {
     Url::from_directory_path(folder).map_err(|()| Error::Invalid(format!("{} is not absolute", folder.display())))
 }
 
-/// An engine to which `root` is the root of every URL.
-///
-/// It is made anew for each use, because it belongs to one process's runtime and a table may outlive a `fork`.
-pub(super) fn engine(root: &Path) -> Result<Arc<dyn Engine>> {
+pub(super) fn log_entry(folder: &Path, version: u64) -> PathBuf {
+    folder.join(LOG_FOLDER).join(format!("{version:020}.json"))
+}
+
+/// A store to which `root` is the root of every URL.
+pub(super) fn log_store(root: &Path) -> Result<LogStoreRef> {
     let store = Arc::new(LocalFileSystem::new_with_prefix(root).map_err(|error| Error::Failed(error.to_string()))?);
+    Ok(default_logstore(store.clone(), store, &parse_url(TABLE_ROOT)?, &StorageConfig::default()))
+}
+
+/// Made anew for each use, because an engine belongs to one process's runtime and a table may outlive a `fork`.
+pub(super) fn engine(root: &Path) -> Result<Arc<dyn Engine>> {
     let _runtime = pools()?.io.enter();
-    Ok(default_logstore(store.clone(), store, &parse_url(TABLE_ROOT)?, &StorageConfig::default()).engine(None))
+    Ok(log_store(root)?.engine(None))
 }

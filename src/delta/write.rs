@@ -33,7 +33,8 @@ pub struct FileGroup {
 /// A finished, synced file that no commit names yet.
 pub struct NewFile {
     pub group: FileGroup,
-    pub(super) name: String,
+    pub name: String,
+    pub rows: u64,
     pub(super) bytes: u64,
     pub(super) stats: String,
     pub(super) on_disk: Uncommitted,
@@ -146,7 +147,8 @@ impl FileWriters {
     fn start(&self, group: FileGroup, first: &RecordBatch) -> Result<OpenFile> {
         let name = format!("{}-{}.parquet", group.prefix, Uuid::new_v4().simple());
         let path = self.folder.join(&name);
-        let file = NewFile { group, name, bytes: 0, stats: String::new(), on_disk: Uncommitted(Some(path.clone())) };
+        let file =
+            NewFile { group, name, rows: 0, bytes: 0, stats: String::new(), on_disk: Uncommitted(Some(path.clone())) };
         let options = ArrowWriterOptions::new().with_properties(properties_for(first)).with_skip_arrow_metadata(true);
         let writer = ArrowWriter::try_new_with_options(Appender { path, file: None }, self.schema.clone(), options)?;
         Ok(OpenFile { writer, file, buffered: 0 })
@@ -168,6 +170,7 @@ impl FileWriters {
         writer.inner_mut().rest();
         self.buffered.fetch_sub(buffered, Relaxed);
         file.bytes = writer.bytes_written() as u64;
+        file.rows = footer.file_metadata().num_rows() as u64;
         file.stats = describe(self.schema.fields(), &footer);
         Ok(file)
     }

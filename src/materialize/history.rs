@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::definition::Window;
 use crate::intervals::Intervals;
-use crate::time::Micros;
+use crate::time::{FOREVER, Micros};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
@@ -19,6 +19,10 @@ pub struct History {
 }
 
 impl History {
+    pub fn start(&self) -> Option<Micros> {
+        self.start
+    }
+
     /// Takes note of the source's earliest timestamp as it is now. The stored feature emits at `emitting`.
     pub fn observe(&mut self, earliest: Micros, window: &Window, emitting: &Intervals) {
         let grid = window.grid();
@@ -34,6 +38,10 @@ impl History {
             self.thaw(&Intervals::default(), earliest);
         } else if self.frozen_before.is_none() {
             self.start = Some(start.min(earliest));
+        }
+        // Every later lifetime value has the lost rows in it too.
+        if self.frozen_before.is_some() && window.length() == FOREVER {
+            self.frozen = emitting.clone();
         }
     }
 

@@ -30,6 +30,8 @@ pub struct Bucket<'a> {
     /// The key columns, by entity number.
     pub keys: Vec<ArrayRef>,
     pub events: Timeline,
+    /// For each column that goes on from a carry, its own timeline.
+    pub continued: Vec<Option<Timeline>>,
     /// Stored rows; their "times" are boundary numbers.
     pub stored: Grouping,
     pub stored_values: Vec<ArrayRef>,
@@ -65,6 +67,11 @@ impl Bucket<'_> {
         self.by_slice(&kept, &values, &recomputed)
     }
 
+    /// The timeline that a column is computed from, and its input there.
+    pub fn timeline_of(&self, column: usize) -> (&Timeline, usize) {
+        self.continued.get(column).and_then(Option::as_ref).map_or((&self.events, self.inputs[column]), |own| (own, 0))
+    }
+
     /// Every feature's value at every candidate.
     fn values(&self, runs: &[Run]) -> Result<Vec<ArrayRef>> {
         let (grid, columns) = (self.plan.grid(), &self.plan.columns);
@@ -78,19 +85,27 @@ impl Bucket<'_> {
             let feature = &columns[index].feature;
             Measure {
                 name: &feature.name,
-                input: self.inputs[index],
+                input: self.timeline_of(index).1,
                 operator: feature.operator.kind,
                 shape: Shape::of(&feature.window),
                 wanted: Some(NullBuffer::new(mask(runs, &columns[index].computed()))),
             }
         };
-        let measures: Vec<Measure> = (0..columns.len()).filter(|&column| is_computed(column)).map(measure).collect();
+        let has_own_timeline = |column: usize| self.continued.get(column).is_some_and(Option::is_some);
+        let measures: Vec<Measure> = (0..columns.len())
+            .filter(|&column| is_computed(column) && !has_own_timeline(column))
+            .map(measure)
+            .collect();
         let mut computed = evaluate(&self.events, &questions, &measures)?.into_iter();
         let mut stored_rows = None;
         let mut values = Vec::new();
         for (index, (column, recomputed)) in columns.iter().zip(&recomputed).enumerate() {
             let stored = &self.stored_values[index];
-            let fresh = is_computed(index).then(|| computed.next()).flatten();
+            let fresh = match (is_computed(index), has_own_timeline(index)) {
+                (false, _) => None,
+                (true, false) => computed.next(),
+                (true, true) => evaluate(self.timeline_of(index).0, &questions, &[measure(index)])?.pop(),
+            };
             let fresh = conform(&fresh.unwrap_or_else(|| new_null_array(stored.data_type(), 0)), stored.data_type())?;
             values.push(if recomputed.count_set_bits() == recomputed.len() {
                 fresh

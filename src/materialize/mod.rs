@@ -2,18 +2,83 @@
 //!
 //! A first materialization, a later run, a backfill and the removal of a feature differ only in their [`Goal`].
 
+mod carry;
+mod current;
 mod estimate;
+mod feature_plan;
 mod history;
+mod latest;
 mod layout;
 mod merge;
 mod plan;
 mod preview;
 mod rows;
 mod run;
+mod staleness;
 mod state;
+mod sweep;
 mod update;
 
+use std::path::Path;
+
+pub use current::{Current, Summary};
+pub use latest::update_latest;
 pub use plan::Goal;
 pub use preview::rows_of;
-pub use state::{FeatureState, TableState};
-pub use update::{Outcome, Target, update};
+pub use staleness::assess;
+pub use state::TableState;
+pub use update::update;
+
+use crate::definition::{RefreshStrategy, TableFeature};
+use crate::delta::Table;
+use crate::error::Result;
+use crate::intervals::Intervals;
+use crate::source::{EventSource, SourceVersion};
+use crate::time::Micros;
+
+/// The table that a job writes.
+pub struct Target<'a> {
+    pub folder: &'a Path,
+    /// Whether the table is still to be made, in an empty folder that no one else knows of.
+    pub is_new: bool,
+    /// All that the table holds, and at least one.
+    pub features: &'a [TableFeature],
+    pub open_source: &'a (dyn Fn() -> Result<EventSource> + Sync),
+    /// Asked after the snapshot is taken and before the commit on it, which is what lets a lease fence a writer.
+    pub may_commit: &'a (dyn Fn() -> Result<()> + Sync),
+}
+
+pub struct Outcome {
+    pub strategy: RefreshStrategy,
+    pub reason: String,
+    /// The version that was committed, if any.
+    pub committed: Option<u64>,
+    pub rows_recomputed: u64,
+    pub source_files_read: usize,
+    pub source_version: u64,
+    /// The source times whose backfill would repair what is still stale.
+    pub stale: Intervals,
+    pub frozen_before: Option<Micros>,
+}
+
+impl Target<'_> {
+    fn open(&self) -> Result<Option<Table>> {
+        (!self.is_new).then(|| Table::open(self.folder, None)).transpose()
+    }
+}
+
+impl Outcome {
+    fn new(strategy: RefreshStrategy, reason: String, source: &SourceVersion) -> Self {
+        let (source_version, stale) = (source.version, Intervals::default());
+        Self {
+            strategy,
+            reason,
+            committed: None,
+            rows_recomputed: 0,
+            source_files_read: 0,
+            source_version,
+            stale,
+            frozen_before: None,
+        }
+    }
+}

@@ -6,8 +6,9 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 
 use super::layout::{self, Stored};
-use super::plan::{Goal, Plan, SourceFacts};
+use super::plan::{Goal, Plan};
 use super::run::{Destination, Run};
+use super::staleness::SourceFacts;
 use super::state::TableState;
 use crate::definition::TableFeature;
 use crate::error::Result;
@@ -24,11 +25,11 @@ pub fn rows_of(
     spill_folder: &Path,
     job: &Job,
 ) -> Result<Vec<RecordBatch>> {
-    let facts = SourceFacts { version: source.version(), earliest: source.earliest(None, job)? };
+    let goal = Goal::Advance { repairs: &[] };
+    let facts = SourceFacts::gather(source, None, features, goal, job)?;
     let state = TableState::unwritten(features, &facts.version);
     let first_at = |stamp: Micros| state.grid.at_or_after(stamp.saturating_sub(state.lag));
-    let due = state.grid.at_or_before(job.now() - state.lag);
-    let plan = Plan::new(&state, features, Goal::Advance, Some(&facts), due, job.now());
+    let plan = Plan { advances_carry: false, ..Plan::new(&state, features, goal, Some(&facts), job.now()) };
     let plan = plan.within(&(first_at(stamps.start)..first_at(stamps.end)).into());
     let run = Run {
         plan: &plan,

@@ -55,16 +55,19 @@ impl Candidates {
         from_events.chain(from_stored).collect()
     }
 
-    /// Calls `evaluate` with every entity's candidates, a piece at a time.
+    /// Calls `evaluate` with every entity's candidates, a piece at a time. The first `carried_entities` have a
+    /// lifetime value everywhere.
     pub fn in_pieces<E>(
         &self,
         events: &Grouping,
         stored: &Grouping,
+        carried_entities: usize,
         mut evaluate: impl FnMut(&[Run]) -> Result<(), E>,
     ) -> Result<(), E> {
         let (mut piece, mut room) = (Vec::new(), self.piece_rows);
         for entity in 0..events.entity_count() {
             let candidates = self.of(&events.times[events.positions(entity)], &stored.times[stored.positions(entity)]);
+            let candidates = if entity < carried_entities { candidates.union(&self.live) } else { candidates };
             for range in candidates.ranges() {
                 let mut start = range.start;
                 while start < range.end {

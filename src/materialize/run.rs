@@ -1,27 +1,26 @@
 //! Carries out a plan in two stages: scan once into key-hash buckets, then sweep each bucket into files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, SchemaRef};
 use parking_lot::Mutex;
 
+use super::carry::{self, Carry};
 use super::estimate::Estimate;
 use super::layout::{Slices, Stored};
-use super::merge::Bucket;
 use super::plan::Plan;
-use super::rows::Candidates;
+use super::sweep::{Carrying, Sweep};
 use crate::columns::{batch_of, conform, find_column, micros};
-use crate::delta::{FileWriters, NewFile, Table, TimeFilter};
-use crate::error::Result;
+use crate::delta::{FileWriters, NewFile, Table, TimeFilter, sync_folder};
+use crate::error::{Error, Result};
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::runtime::{parallel, threads};
-use crate::shuffle::{Buckets, Entities, KeyCodec, Rows, SealedBuckets, Selection};
+use crate::shuffle::{Buckets, KeyCodec, Rows};
 use crate::source::{EventRead, EventSource, position_or_push, read_together};
-use crate::window::Timeline;
 
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
@@ -43,6 +42,7 @@ pub struct Run<'a> {
 #[derive(Default)]
 pub struct Written {
     pub files: Vec<NewFile>,
+    pub carry: Vec<NewFile>,
     pub batches: Vec<RecordBatch>,
     /// Rows recomputed, by slice.
     pub recomputed: BTreeMap<i64, u64>,
@@ -77,7 +77,16 @@ impl Run<'_> {
         let writers = FileWriters::new(folder, self.schema.clone(), lanes.ceil().max(1.0) as usize);
         let stored = Buckets::new(count, features, folder);
         self.read_stored(slices, &stored_needed, &codec, &stored, &writers, &job.part(0.1))?;
+        let carry = Carry::of(self.plan, &self.schema.fields()[..self.key_count()], self.source)?.map(|carry| {
+            std::fs::create_dir_all(carry::folder_in(folder))?;
+            let (past, next) = (
+                carry.read(folder, &codec, count, job)?.seal(),
+                FileWriters::new(&carry::folder_in(folder), carry.schema.clone(), 1),
+            );
+            Ok::<_, Error>(Carrying { carry, past, next })
+        });
         let sweep = Sweep {
+            carrying: carry.transpose()?,
             run: self,
             slices,
             codec,
@@ -88,7 +97,11 @@ impl Run<'_> {
             written: Mutex::default(),
         };
         parallel(0..count, |bucket| sweep.bucket(bucket, &job.part(0.6 / count as f64)))?;
-        Ok((Written { files: sweep.writers.finish()?, ..sweep.written.into_inner() }, slices))
+        let carry = sweep.carrying.map_or(Ok(Vec::new()), |carrying| carrying.next.finish())?;
+        if !carry.is_empty() {
+            sync_folder(&carry::folder_in(folder))?;
+        }
+        Ok((Written { files: sweep.writers.finish()?, carry, ..sweep.written.into_inner() }, slices))
     }
 
     fn key_count(&self) -> usize {
@@ -105,7 +118,8 @@ impl Run<'_> {
     fn inputs(&self) -> Result<(Vec<usize>, Vec<usize>)> {
         let (mut columns, mut inputs) = (Vec::new(), vec![0; self.plan.columns.len()]);
         for (planned, input) in self.plan.columns.iter().zip(&mut inputs) {
-            let Some(source) = self.source.filter(|_| !planned.recompute.is_empty()) else { continue };
+            let is_read = !planned.recompute.is_empty() || (planned.is_lifetime() && self.plan.advances_carry);
+            let Some(source) = self.source.filter(|_| is_read) else { continue };
             *input = position_or_push(&mut columns, source.bind(&planned.feature)?.0);
         }
         Ok((columns, inputs))
@@ -162,73 +176,4 @@ fn copy_rows(
     by_slice.into_iter().try_for_each(|(slice, rows)| {
         writers.write(Slices::group(slice), &take_record_batch(batch, &UInt32Array::from(rows))?, job)
     })
-}
-
-/// The second stage: what every bucket's task shares.
-struct Sweep<'a> {
-    run: &'a Run<'a>,
-    slices: Slices,
-    codec: KeyCodec,
-    inputs: Vec<usize>,
-    events: SealedBuckets,
-    stored: SealedBuckets,
-    writers: FileWriters,
-    written: Mutex<Written>,
-}
-
-impl Sweep<'_> {
-    /// A bucket that a busy key has made too large is swept a stretch of time at once.
-    fn bucket(&self, bucket: usize, job: &Job) -> Result<()> {
-        let plan = self.run.plan;
-        let of_events = self.events.cuts(bucket, job)?.into_iter().map(|time| plan.grid().at_or_after(time));
-        let cuts: BTreeSet<i64> = of_events.chain(self.stored.cuts(bucket, job)?).chain([i64::MIN, i64::MAX]).collect();
-        if cuts.len() > 2 {
-            for (&start, &end) in cuts.iter().zip(cuts.iter().skip(1)) {
-                let plan = plan.within(&(start..end).into());
-                self.stretch(
-                    bucket,
-                    &plan,
-                    Selection::Times(&plan.source_times()),
-                    Selection::Times(&plan.stored_needed()),
-                    job,
-                )?;
-            }
-        } else {
-            self.stretch(bucket, plan, Selection::All, Selection::All, job)?;
-        }
-        job.advance(1.0);
-        Ok(())
-    }
-
-    fn stretch(&self, bucket: usize, plan: &Plan, events: Selection, stored: Selection, job: &Job) -> Result<()> {
-        job.check()?;
-        let mut entities = Entities::default();
-        let events = self.events.load(bucket, events, &mut entities)?;
-        let stored = self.stored.load(bucket, stored, &mut entities)?;
-        let (timeline, stored_order) =
-            (Timeline::new(events.grouping(&entities), &events.values)?, stored.grouping(&entities));
-        drop(events);
-        let keys: Vec<ArrayRef> = self.codec.decode(&entities.into_keys())?;
-        let bucket = Bucket {
-            plan,
-            schema: self.run.schema,
-            slices: self.slices,
-            inputs: &self.inputs,
-            keys,
-            events: timeline,
-            stored: stored_order,
-            stored_values: stored.values,
-        };
-        Candidates::new(plan).in_pieces(&bucket.events.grouping, &bucket.stored, |runs| {
-            job.check()?;
-            bucket.rows(runs)?.into_iter().try_for_each(|rows| {
-                *self.written.lock().recomputed.entry(rows.slice).or_default() += rows.recomputed;
-                match self.run.destination {
-                    Destination::Table { .. } => self.writers.write(Slices::group(rows.slice), &rows.batch, job)?,
-                    Destination::Memory { .. } => self.written.lock().batches.push(rows.batch),
-                }
-                Ok(())
-            })
-        })
-    }
 }

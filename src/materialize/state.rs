@@ -1,8 +1,12 @@
 //! The record of what an offline table holds. It is a table property, so it changes in the same commit as the rows.
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::history::History;
+use super::staleness::Staleness;
+use crate::definition::TableFeature;
 use crate::delta::Table;
 use crate::error::{Error, Result};
 use crate::intervals::Intervals;
@@ -24,42 +28,77 @@ pub struct TableState {
     pub through: i64,
     /// The client's time at the last run that wrote.
     pub last_run: Micros,
-    /// Counts the commits that rewrote stored values.
-    pub revision: u64,
+    /// Every stored value that is neither stale nor frozen is what this source version gives.
+    pub checked: SourceVersion,
     pub earliest: Option<Earliest>,
+    /// New in each commit that may change rows.
+    pub content: Uuid,
+    /// What lifetime windows carry from `through` on.
+    pub carry_files: Vec<String>,
+    pub previous_carry_files: Vec<String>,
     /// In the order of the table's feature columns.
     pub features: Vec<FeatureState>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct FeatureState {
     pub name: String,
     /// The boundaries at which the stored feature emits. An absent row means its empty-window value there, and null
     /// elsewhere.
     pub emitting: Intervals,
     pub history: History,
-    /// Every stored value that is not frozen was computed from this source version or a later one.
-    pub checked: SourceVersion,
+    pub staleness: Staleness,
+    pub carry: Option<CarryState>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CarryState {
+    pub input_kind: String,
+    /// False once a row that went into it has changed.
+    pub is_current: bool,
+}
+
+pub fn read_state<T: DeserializeOwned>(table: &Table, property: &str) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let folder = table.folder().display();
+    let Some(record) = table.properties().get(property) else {
+        return Err(Error::Failed(format!(
+            "the table at {folder} has lost its `{property}` property; restore it to an earlier version"
+        )));
+    };
+    if serde_json::from_str::<Versioned>(record)?.format > FORMAT {
+        return Err(Error::Failed(format!("the table at {folder} was written by a newer Transom; upgrade to use it")));
+    }
+    Ok(serde_json::from_str(record)?)
 }
 
 impl TableState {
     pub fn of(table: &Table) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
+        read_state(table, PROPERTY)
+    }
+
+    /// The state of a table that holds nothing yet.
+    pub fn unwritten(features: &[TableFeature], source: &SourceVersion) -> Self {
+        Self {
+            format: FORMAT,
+            grid: features[0].window.grid(),
+            lag: features[0].lag(),
+            slice_length: 0,
+            through: i64::MIN,
+            last_run: Micros::MIN,
+            checked: source.clone(),
+            earliest: None,
+            content: Uuid::nil(),
+            carry_files: Vec::new(),
+            previous_carry_files: Vec::new(),
+            features: features
+                .iter()
+                .map(|feature| FeatureState { name: feature.name.clone(), ..FeatureState::default() })
+                .collect(),
         }
-        let folder = table.folder().display();
-        let Some(record) = table.properties().get(PROPERTY) else {
-            return Err(Error::Failed(format!(
-                "the offline table at {folder} has lost its `{PROPERTY}` property; restore it to an earlier version"
-            )));
-        };
-        if serde_json::from_str::<Versioned>(record)?.format > FORMAT {
-            return Err(Error::Failed(format!(
-                "the table at {folder} was written by a newer Transom; upgrade to use it"
-            )));
-        }
-        Ok(serde_json::from_str(record)?)
     }
 
     pub fn materialized_through(&self) -> Micros {

@@ -5,45 +5,17 @@ use std::path::Path;
 use arrow::datatypes::SchemaRef;
 
 use super::layout::{self, Slices, Stored};
-use super::plan::{Goal, Plan, SourceFacts};
+use super::plan::{Goal, Plan};
 use super::run::{Destination, Run, Written};
+use super::staleness::{SourceFacts, changes};
 use super::state::{PROPERTY, TableState};
-use crate::definition::TableFeature;
+use super::{Outcome, Target, carry};
+use crate::definition::RefreshStrategy;
 use crate::delta::{Change, Table};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::source::EventSource;
-use crate::time::Micros;
-
-pub struct Target<'a> {
-    pub folder: &'a Path,
-    /// Whether the table is still to be made, in an empty folder that no one else knows of.
-    pub is_new: bool,
-    /// All that the table holds, and at least one.
-    pub features: &'a [TableFeature],
-    pub open_source: &'a dyn Fn() -> Result<EventSource>,
-    /// Asked after the snapshot is taken and before the commit on it, which is what lets a lease fence a writer.
-    pub may_commit: &'a dyn Fn() -> Result<()>,
-}
-
-pub struct Outcome {
-    pub has_computed: bool,
-    pub rows_recomputed: u64,
-    pub source_files_read: usize,
-    pub source_version: u64,
-    pub frozen_before: Option<Micros>,
-}
-
-/// The source as one job sees it.
-struct Pinned {
-    source: EventSource,
-    facts: SourceFacts,
-    /// The table's revision when the source was opened.
-    revision: u64,
-    /// The last boundary that the job may recompute. A later one may come from a later source version.
-    limit: i64,
-}
 
 /// Files that lost their race to commit, and what they were made from.
 struct Attempt {
@@ -55,74 +27,73 @@ struct Attempt {
 }
 
 pub fn update(target: &Target, goal: Goal, job: &Job) -> Result<Outcome> {
-    let mut pinned: Option<Pinned> = None;
     let mut lost: Option<Attempt> = None;
     loop {
         job.check()?;
-        let table = (!target.is_new).then(|| Table::open(target.folder, None)).transpose()?;
+        let table = target.open()?;
         let state = table.as_ref().map(TableState::of).transpose()?;
-        let is_backfill = matches!(goal, Goal::Backfill { .. });
-        // Rewritten values may come from a later source, and must not be set back. New boundaries may come from an
-        // earlier one, and a backfill must reach them.
-        let is_outdated = |pinned: &Pinned| {
-            state
-                .as_ref()
-                .is_some_and(|state| state.revision != pinned.revision || (is_backfill && state.through > pinned.limit))
-        };
-        if !matches!(goal, Goal::Tidy) && pinned.as_ref().is_none_or(is_outdated) {
-            let fresh = Pinned::new(target, goal, state.as_ref(), job)?;
-            // A run reads one source version. To a backfill, any since it was submitted will do.
-            lost = lost
-                .filter(|_| is_backfill || pinned.as_ref().is_some_and(|old| old.facts.version == fresh.facts.version));
-            pinned = Some(fresh);
-        }
-        let state = match (state, &pinned) {
+        // Opened after the table, so that it is at least as new as any stored value.
+        let source = (!matches!(goal, Goal::Tidy)).then(target.open_source).transpose()?;
+        let facts = source
+            .as_ref()
+            .map(|source| SourceFacts::gather(source, state.as_ref(), target.features, goal, job))
+            .transpose()?;
+        let state = match (state, &facts) {
             (Some(state), _) => state,
-            (None, Some(pinned)) => TableState::unwritten(target.features, &pinned.facts.version),
+            (None, Some(facts)) => TableState::unwritten(target.features, &facts.version),
             (None, None) => return Err(Error::Failed("there is no table to tidy".into())),
         };
-        let limit = pinned.as_ref().map_or(state.through, |pinned| pinned.limit);
-        let plan =
-            Plan::new(&state, target.features, goal, pinned.as_ref().map(|pinned| &pinned.facts), limit, job.now());
-        let source = pinned.as_ref().map(|pinned| &pinned.source);
-        let mut outcome = Outcome {
-            has_computed: !plan.review.is_empty(),
-            rows_recomputed: 0,
-            source_files_read: 0,
-            source_version: pinned.as_ref().map_or(0, |pinned| pinned.facts.version.version),
-            frozen_before: plan.frozen_before(),
-        };
+        let plan = Plan::new(&state, target.features, goal, facts.as_ref(), job.now());
+        let mut outcome = Outcome::of(&plan, goal);
         if !plan.columns.is_empty() {
-            let schema = layout::schema(&plan, source, table.as_ref())?;
-            if !plan.review.is_empty() || plan.next.features != state.features {
-                let mut attempt = Attempt::new(plan, schema, table, lost.take(), source, target.folder, job)?;
+            let schema = layout::schema(&plan, source.as_ref(), table.as_ref())?;
+            let has_news = plan.next.features != state.features || plan.next.checked != state.checked;
+            if !plan.review.is_empty() || has_news {
+                let mut attempt = Attempt::new(plan, schema, table, lost.take(), source.as_ref(), target, job)?;
                 job.check()?;
                 (target.may_commit)()?;
                 if !attempt.commit(target.folder, goal)? {
                     lost = Some(attempt);
                     continue;
                 }
+                carry::remove_old_files(target.folder, &state, &attempt.plan.next);
+                outcome.committed = Some(attempt.table.as_ref().map_or(0, |table| table.version() + 1));
                 outcome.rows_recomputed = attempt.written.recomputed.values().sum();
             }
         }
-        outcome.source_files_read = source.map_or(0, EventSource::files_read);
+        outcome.source_files_read = source.as_ref().map_or(0, EventSource::files_read);
         return Ok(outcome);
     }
 }
 
-impl Pinned {
-    fn new(target: &Target, goal: Goal, state: Option<&TableState>, job: &Job) -> Result<Self> {
-        let source = (target.open_source)()?;
-        let earliest = source.earliest(state.and_then(|state| state.earliest.as_ref()), job)?;
-        let feature = &target.features[0];
-        let due = feature.window.grid().at_or_before(job.now() - feature.lag());
-        let limit = match (goal, state) {
-            (Goal::Backfill { .. }, Some(state)) => state.through,
-            (_, Some(state)) => due.max(state.through),
-            (_, None) => due,
+impl Outcome {
+    fn of(plan: &Plan, goal: Goal) -> Self {
+        let from_start = plan.lifetime_columns().filter(|(_, column)| plan.advances_carry && !column.uses_carry);
+        let from_start = listed(from_start.map(|(_, column)| &column.feature.name));
+        let repairs = plan.columns.iter().any(|column| {
+            column.recompute.overlaps(&(i64::MIN..plan.stored_through.map_or(i64::MIN, |last| last + 1)))
+        });
+        let (strategy, reason) = match (plan.stored_through.map(|last| plan.next.through - last), repairs) {
+            _ if matches!(goal, Goal::Rebuild) => (RefreshStrategy::Full, "a full refresh was asked for".to_owned()),
+            _ if !from_start.is_empty() => (
+                RefreshStrategy::Full,
+                format!(
+                    "earlier rows have changed, so the new lifetime values of {from_start} were computed from the whole source"
+                ),
+            ),
+            (Some(0), false) => (RefreshStrategy::NoRefresh, "no boundary has passed since the last run".to_owned()),
+            (Some(0), true) => (RefreshStrategy::Incremental, "stale values were repaired".to_owned()),
+            (_, false) => (RefreshStrategy::Incremental, "new boundaries have passed".to_owned()),
+            (_, true) => {
+                (RefreshStrategy::Incremental, "new boundaries have passed, and stale values were repaired".to_owned())
+            }
         };
-        let facts = SourceFacts { version: source.version(), earliest };
-        Ok(Self { source, facts, revision: state.map_or(0, |state| state.revision), limit })
+        let standings = || plan.columns.iter().map(|column| &column.standing);
+        Self {
+            stale: Intervals::union_of(standings().map(|standing| &standing.repair)),
+            frozen_before: standings().filter_map(|standing| standing.frozen_before).max(),
+            ..Self::new(strategy, reason, &plan.next.checked)
+        }
     }
 }
 
@@ -134,57 +105,82 @@ impl Attempt {
         table: Option<Table>,
         lost: Option<Attempt>,
         source: Option<&EventSource>,
-        folder: &Path,
+        target: &Target,
         job: &Job,
     ) -> Result<Self> {
         let slices = Slices { length: plan.next.slice_length };
         let stored = Stored::of(table.as_ref())?;
         let is_reshaped =
             !stored.foreign.is_empty() || table.as_ref().is_some_and(|table| table.fields() != schema.fields());
-        let replace = if is_reshaped { Intervals::all() } else { stored.to_replace(&plan, slices) };
+        let replace =
+            if is_reshaped && !plan.review.is_empty() { Intervals::all() } else { stored.to_replace(&plan, slices) };
         let (mut written, mut redo) = (Written::default(), Intervals::all());
         if let Some(lost) = lost.filter(|lost| lost.schema == schema && stored.foreign.is_empty()) {
-            let before = Stored::of(lost.table.as_ref())?;
-            let touched = stored.differences(&before, slices).and_next();
-            redo = slices.around(&Intervals::union_of([
-                &touched,
-                &plan.differences(&lost.plan),
-                &replace.differences(&lost.replace),
-            ]));
+            let touched = stored
+                .differences(&Stored::of(lost.table.as_ref())?, slices)
+                .union(&lost.outdated_by(source, target, job)?);
+            let differences = [touched.and_next(), plan.differences(&lost.plan), replace.differences(&lost.replace)];
+            redo = slices.around(&Intervals::union_of(&differences));
             let is_kept = |slice: i64| !redo.overlaps(&slices.boundaries(slice));
             written = lost.written;
             written.files.retain(|file| Slices::of_file(&file.group.prefix).is_some_and(is_kept));
             written.recomputed.retain(|&slice, _| is_kept(slice));
+            written
+                .carry
+                .retain(|_| is_kept(slices.of(lost.plan.next.through)) && is_kept(slices.of(plan.next.through)));
         }
-        let run = Run {
-            plan: &plan.within(&redo),
-            schema: &schema,
-            destination: Destination::Table { folder },
-            source,
-            table: table.as_ref(),
-            stored: &stored,
-            replace: &replace.intersect(&redo),
-        };
-        let (more, slices) = run.execute(job)?;
-        written.files.extend(more.files);
-        written.recomputed.extend(more.recomputed);
-        plan.next.slice_length = slices.length;
+        if !plan.review.is_empty() {
+            let run = Run {
+                plan: &plan.within(&redo),
+                schema: &schema,
+                destination: Destination::Table { folder: target.folder },
+                source,
+                table: table.as_ref(),
+                stored: &stored,
+                replace: &replace.intersect(&redo),
+            };
+            let (more, slices) = run.execute(job)?;
+            written.files.extend(more.files);
+            written.carry.extend(more.carry);
+            written.recomputed.extend(more.recomputed);
+            plan.next.slice_length = slices.length;
+        }
         Ok(Self { plan, schema, table, replace, written })
     }
 
+    /// The boundaries whose source rows are no longer those that this attempt read.
+    fn outdated_by(&self, source: Option<&EventSource>, target: &Target, job: &Job) -> Result<Intervals> {
+        let Some(source) = source.filter(|source| source.version() != self.plan.next.checked) else {
+            return Ok(Intervals::default());
+        };
+        let changed = changes(source, &self.plan.next.checked, target.features, &self.plan.source_times(), job)?;
+        let affected = target.features.iter().map(|feature| feature.window.boundaries_over(&changed[&feature.name]));
+        Ok(Intervals::union_of(&affected.collect::<Vec<_>>()))
+    }
+
     fn commit(&mut self, folder: &Path, goal: Goal) -> Result<bool> {
-        let slices = Slices { length: self.plan.next.slice_length };
+        let (next, has_rows) = (&mut self.plan.next, !self.plan.review.is_empty());
+        if self.plan.advances_carry {
+            let names = self.written.carry.iter().map(|file| file.name.clone()).collect();
+            next.previous_carry_files = std::mem::replace(&mut next.carry_files, names);
+        }
         let change = Change {
             operation: match goal {
-                Goal::Advance => "MATERIALIZE",
+                _ if !has_rows => "CHECK SOURCE",
+                Goal::Advance { .. } => "MATERIALIZE",
                 Goal::Rebuild => "FULL REFRESH",
                 Goal::Backfill { .. } => "BACKFILL",
                 Goal::Tidy => "DROP FEATURE",
             },
-            fields: Some(self.schema.fields()),
-            properties: [(PROPERTY, serde_json::to_string(&self.plan.next)?)].into(),
-            remove: Stored::of(self.table.as_ref())?.files(slices, &self.replace),
+            fields: has_rows.then(|| self.schema.fields()),
+            properties: [(PROPERTY, serde_json::to_string(next)?)].into(),
+            remove: if has_rows {
+                Stored::of(self.table.as_ref())?.files(Slices { length: next.slice_length }, &self.replace)
+            } else {
+                Vec::new()
+            },
             add: &mut self.written.files,
+            attached: &mut self.written.carry,
             ..Change::default()
         };
         change.commit(folder, self.table.as_ref())

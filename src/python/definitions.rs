@@ -5,7 +5,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::json::{Json, parse};
-use crate::definition::{Feature, Function, OfflineStoreConfig, Operator, Source, SourceLateness, Trigger, Window};
+use crate::definition::{
+    Feature, Function, OfflineStoreConfig, OnlineStoreConfig, Operator, Source, SourceLateness, Trigger, Window,
+};
 use crate::error::{Error, Result, without_panics};
 
 #[derive(Deserialize)]
@@ -15,6 +17,7 @@ enum Definition {
     Function(Function),
     Lateness(SourceLateness),
     OfflineStore(OfflineStoreConfig),
+    OnlineStore(OnlineStoreConfig),
     Operator(Operator),
     Source(Source),
     Trigger(Trigger),
@@ -31,6 +34,7 @@ pub fn validated(definition: &str) -> Result<Json<Value>> {
             Definition::Function(function) => function.validate()?,
             Definition::Lateness(lateness) => lateness.validate()?,
             Definition::OfflineStore(config) => config.validate()?,
+            Definition::OnlineStore(config) => config.validate()?,
             Definition::Operator(operator) => operator.validate()?,
             Definition::Source(source) => source.validate()?,
             Definition::Window(window) => window.validate()?,

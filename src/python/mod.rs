@@ -9,6 +9,7 @@ mod frame;
 mod interpreter;
 mod json;
 mod training;
+mod values;
 mod workspace;
 
 use pyo3::prelude::*;

@@ -5,36 +5,43 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use super::call::interruptible;
 use super::frame::{Frame, Stream};
 use super::interpreter::ThisInterpreter;
 use super::json::Json;
 use super::training::TrainingSet;
+use super::values::{dict_of, rows_of};
 use crate::definition::{
-    BackfillRequest, BackfillStatus, Feature, FeatureRef, MaterializeRequest, MaterializedFeature, RefreshResult,
-    TableSource,
+    BackfillRange, BackfillRequest, BackfillStatus, Feature, FeatureRef, FeatureSpec, FeatureSpecRequest,
+    MaterializeRequest, MaterializedFeature, OnlineStore, RefreshResult, TableSource,
 };
 use crate::error::{Result, without_panics};
+use crate::registry::TokenRecord;
 use crate::time::{Micros, real_now};
 use crate::training::TrainingRequest;
+use crate::workspace::Pending;
 use crate::{Job, Settings, TableRows};
 
 #[pyclass(frozen, module = "transom._native")]
 pub struct Workspace {
-    core: crate::Workspace,
+    core: Arc<crate::Workspace>,
     /// Returns microseconds.
     clock: Option<Py<PyAny>>,
 }
 
 impl Workspace {
+    fn now(&self, py: Python) -> PyResult<Micros> {
+        self.clock.as_ref().map_or_else(|| Ok(real_now()), |clock| clock.call0(py)?.extract(py))
+    }
+
     pub(super) fn call<T: Send>(
         &self,
         py: Python,
         work: impl FnOnce(&crate::Workspace, &Job) -> Result<T> + Send,
     ) -> PyResult<T> {
-        let now = self.clock.as_ref().map_or_else(|| Ok(real_now()), |clock| clock.call0(py)?.extract(py))?;
-        let job = self.core.job(now);
+        let job = self.core.job(self.now(py)?);
         interruptible(py, &job, || work(&self.core, &job))
     }
 }
@@ -60,7 +67,7 @@ impl Workspace {
             package_folder,
             interpreter: Some(Arc::new(ThisInterpreter)),
         };
-        Ok(Self { core: py.detach(|| without_panics(|| crate::Workspace::open(&folder, settings)))?, clock })
+        Ok(Self { core: py.detach(|| without_panics(|| crate::Workspace::open(&folder, settings)))?.into(), clock })
     }
 
     fn folder(&self) -> PathBuf {
@@ -127,8 +134,12 @@ impl Workspace {
         self.call(py, |core, job| core.create_training_set(rows.collect()?, &request.0, job).map(TrainingSet))
     }
 
-    fn with_features(&self, py: Python, recipe: &str, rows: Stream, at_now: bool) -> PyResult<Frame> {
-        self.call(py, |core, job| core.with_features(recipe, rows.collect()?, at_now, job).map(Frame))
+    fn with_features(&self, py: Python, recipe: &str, rows: Stream) -> PyResult<Frame> {
+        self.call(py, |core, job| core.with_features(recipe, rows.collect()?, job).map(Frame))
+    }
+
+    fn with_online_features(&self, py: Python, recipe: &str, rows: Stream) -> PyResult<Frame> {
+        self.call(py, |core, job| core.with_online_features(recipe, rows.collect()?, job).map(Frame))
     }
 
     fn compute_features(
@@ -206,6 +217,79 @@ impl Workspace {
 
     fn cancel_backfill(&self, py: Python, name: &str) -> PyResult<Json<BackfillStatus>> {
         self.call(py, |core, _| core.cancel_backfill(name).map(Json))
+    }
+
+    fn plan_backfill(&self, py: Python, features: Json<Vec<FeatureRef>>) -> PyResult<Json<Vec<BackfillRange>>> {
+        self.call(py, |core, job| core.plan_backfill(&features.0, job).map(Json))
+    }
+
+    fn run_pending(&self, py: Python) -> PyResult<Json<Pending>> {
+        self.call(py, |core, job| core.run_pending(job).map(Json))
+    }
+
+    fn has_scheduler(&self) -> bool {
+        self.core.has_scheduler()
+    }
+
+    fn create_online_store(&self, py: Python, store: Json<OnlineStore>) -> PyResult<Json<OnlineStore>> {
+        self.call(py, |core, _| core.create_online_store(store.0).map(Json))
+    }
+
+    fn get_online_store(&self, py: Python, name: &str) -> PyResult<Json<Option<OnlineStore>>> {
+        self.call(py, |core, _| core.get_online_store(name).map(Json))
+    }
+
+    fn list_online_stores(&self, py: Python) -> PyResult<Json<Vec<OnlineStore>>> {
+        self.call(py, |core, _| core.list_online_stores().map(Json))
+    }
+
+    fn delete_online_store(&self, py: Python, name: &str) -> PyResult<()> {
+        self.call(py, |core, _| core.delete_online_store(name))
+    }
+
+    /// Runs on the calling thread, since starting another would take longer than the lookup.
+    fn get_online_features<'py>(
+        &self,
+        py: Python<'py>,
+        features: &str,
+        entities: &Bound<PyAny>,
+    ) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let job = self.core.job(0);
+        let plan = py.detach(|| without_panics(|| self.core.online_plan(features, &job)))?;
+        let (rows, job) =
+            (rows_of(entities, &plan.inputs)?, if plan.needs_clock { job.at(self.now(py)?) } else { job });
+        let found = py.detach(|| without_panics(|| self.core.look_up(&plan, &rows, &job)))?;
+        found.iter().map(|row| dict_of(py, plan.outputs.iter().map(|field| field.name()).zip(row))).collect()
+    }
+
+    fn create_feature_spec(&self, py: Python, request: Json<FeatureSpecRequest>) -> PyResult<Json<FeatureSpec>> {
+        self.call(py, |core, _| core.create_feature_spec(request.0).map(Json))
+    }
+
+    fn list_feature_specs(&self, py: Python) -> PyResult<Json<Vec<FeatureSpec>>> {
+        self.call(py, |core, _| core.list_feature_specs().map(Json))
+    }
+
+    fn delete_feature_spec(&self, py: Python, name: &str) -> PyResult<()> {
+        self.call(py, |core, _| core.delete_feature_spec(name))
+    }
+
+    fn create_token(&self, py: Python) -> PyResult<String> {
+        self.call(py, |core, _| core.create_token())
+    }
+
+    fn list_tokens(&self, py: Python) -> PyResult<Json<Vec<TokenRecord>>> {
+        self.call(py, |core, _| core.list_tokens().map(Json))
+    }
+
+    fn revoke_token(&self, py: Python, id: &str) -> PyResult<()> {
+        self.call(py, |core, _| core.revoke_token(id))
+    }
+
+    fn serve(&self, py: Python, host: &str, port: u16) -> PyResult<()> {
+        self.call(py, |_, job| {
+            crate::serve(self.core.clone(), host, port, |address| println!("Listening on http://{address}"), job)
+        })
     }
 
     fn run_backfill(&self, py: Python, id: &str) -> PyResult<()> {

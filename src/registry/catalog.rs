@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
 use super::Session;
-use crate::definition::{Feature, FullName, Labels, OfflineStoreConfig, PythonFunction, Trigger};
+use crate::definition::{Feature, FullName, Labels, OfflineStoreConfig, OnlineStoreConfig, PythonFunction, Trigger};
 use crate::error::{Error, Result, did_you_mean};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub enum TableKind {
     Managed,
     Registered,
     Offline,
+    /// The latest values of features that go online only. It is not listed.
+    Latest,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -37,17 +39,29 @@ pub struct FunctionRecord {
     pub owner: String,
 }
 
-/// One feature in one store. How far it is materialized is in the table, not here.
+/// One feature in one table. How far it is materialized is in the table, not here.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Materialization {
     pub id: String,
     pub feature: FullName,
     pub table: FullName,
-    pub config: OfflineStoreConfig,
+    pub offline: Option<OfflineStoreConfig>,
+    pub online: Option<OnlineTwin>,
     pub trigger: Trigger,
+    pub auto_backfill: bool,
     pub labels: Labels,
     pub owner: String,
     pub latest_backfill: Option<String>,
+}
+
+/// A feature's copy in an online store.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OnlineTwin {
+    pub id: String,
+    pub table: FullName,
+    pub config: OnlineStoreConfig,
+    pub labels: Labels,
+    pub owner: String,
 }
 
 impl Session<'_> {
@@ -142,10 +156,6 @@ impl Session<'_> {
 
     pub fn materializations_in(&self, table: &FullName) -> Result<Vec<Materialization>> {
         self.records("SELECT record FROM materializations WHERE table_key = ? ORDER BY rowid", [table.key()])
-    }
-
-    pub fn find_materialization(&self, id: &str) -> Result<Option<Materialization>> {
-        Ok(self.records("SELECT record FROM materializations WHERE id = ?", [id])?.pop())
     }
 
     pub fn put_materialization(&self, record: &Materialization) -> Result<()> {

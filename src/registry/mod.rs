@@ -1,18 +1,20 @@
-//! The workspace's catalog, in SQLite: tables, functions, features, materializations and operations.
+//! The workspace's catalog, in SQLite.
 //!
 //! Each row is a key, the few columns that are searched, and a JSON record. A connection lasts for one transaction,
 //! so none survives a `fork`, and nothing slow is done inside one.
 
 mod catalog;
 mod operations;
+mod serving;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use catalog::{FeatureRecord, FunctionRecord, Materialization, TableKind, TableRecord};
+pub use catalog::{FeatureRecord, FunctionRecord, Materialization, OnlineTwin, TableKind, TableRecord};
 pub use operations::{Operation, Revocation};
 use rusqlite::{Connection, OpenFlags, Params, TransactionBehavior};
 use serde::de::DeserializeOwned;
+pub use serving::{RunRecord, SpecRecord, StoreRecord, TokenRecord};
 
 use crate::error::{Error, Result};
 
@@ -34,6 +36,12 @@ const MIGRATIONS: &[&str] = &[
     CREATE INDEX operations_by_feature ON operation_features (feature);
 ",
     "CREATE TABLE functions (key TEXT PRIMARY KEY, record TEXT NOT NULL);",
+    "
+    CREATE TABLE online_stores (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE feature_specs (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE tokens (id TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE, record TEXT NOT NULL);
+    CREATE TABLE runs (table_key TEXT PRIMARY KEY REFERENCES tables ON DELETE CASCADE, record TEXT NOT NULL);
+",
 ];
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -41,6 +49,11 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Registry {
     path: PathBuf,
 }
+
+pub type Stamp = std::time::SystemTime;
+
+/// A file's time moves in ticks, so a second change within one tick would go unseen.
+const STAMP_SETTLING: Duration = Duration::from_millis(25);
 
 /// An open transaction.
 pub struct Session<'a>(&'a Connection);
@@ -79,6 +92,12 @@ impl Registry {
             )));
         }
         Ok(format)
+    }
+
+    /// Differs after any change, and costs one system call. `None` just after a change.
+    pub fn stamp(&self) -> Option<Stamp> {
+        let changed = self.path.metadata().ok()?.modified().ok()?;
+        changed.elapsed().is_ok_and(|age| age > STAMP_SETTLING).then_some(changed)
     }
 
     pub fn read<T>(&self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {

@@ -89,7 +89,7 @@ pub enum Selection<'a> {
 
 /// One bucket's rows, with their entities numbered.
 pub struct Loaded {
-    entities: Vec<u32>,
+    pub entities: Vec<u32>,
     pub times: Vec<Micros>,
     pub values: Vec<ArrayRef>,
 }

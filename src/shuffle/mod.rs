@@ -3,5 +3,5 @@
 mod buckets;
 mod keys;
 
-pub use buckets::{Buckets, Rows, SealedBuckets, Selection};
+pub use buckets::{Buckets, Loaded, Rows, SealedBuckets, Selection};
 pub use keys::{Entities, KeyCodec};

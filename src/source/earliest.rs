@@ -30,16 +30,32 @@ impl EventSource {
         if known.is_some_and(|known| known.found_in == version) {
             return Ok(known.cloned());
         }
-        let mut best = None;
+        let known = known.filter(|known| known.found_in.table_id == version.table_id);
+        let holder = known.and_then(|known| {
+            Some((known.time, table.files().ok()?.iter().find(|file| file.identity() == known.file)?))
+        });
+        let best = self.search(Micros::MIN, holder, job)?;
+        Ok(best.map(|(time, file)| Earliest { time, file: file.identity(), found_in: version }))
+    }
+
+    /// The earliest timestamp at or after `from`.
+    pub fn first_time_from(&self, from: Micros, job: &Job) -> Result<Option<Micros>> {
+        Ok(self.search(from, None, job)?.map(|(time, _)| time))
+    }
+
+    /// `best` is the answer for one file, if that is known.
+    fn search<'a>(
+        &'a self,
+        from: Micros,
+        mut best: Option<(Micros, &'a DataFile)>,
+        job: &Job,
+    ) -> Result<Option<(Micros, &'a DataFile)>> {
+        let table = &self.rows.table;
         let mut candidates = Vec::new();
-        for file in table.files()? {
-            match known.filter(|known| known.found_in.table_id == version.table_id && known.file == file.identity()) {
-                Some(known) => best = Some((known.time, file)),
-                None => {
-                    let bounds = self.stored_time().map(|time| table.time_bounds(file, time)).transpose()?;
-                    candidates.push((bounds.map_or(Micros::MIN, |bounds| bounds.start), file));
-                }
-            }
+        for file in table.files()?.iter().filter(|file| best.is_none_or(|(_, known)| !std::ptr::eq(known, *file))) {
+            let bounds =
+                self.stored_time().map_or(Ok(Micros::MIN..Micros::MAX), |time| table.time_bounds(file, time))?;
+            candidates.extend((bounds.end > from).then_some((bounds.start, file)));
         }
         // Statistics give only a bound: they are cut to milliseconds, and count deleted and keyless rows.
         candidates.sort_by_key(|(least, _)| *least);
@@ -50,17 +66,17 @@ impl EventSource {
             let next;
             (next, rest) = rest.split_at(at_once.min(rest.len()));
             at_once = (2 * at_once).min(8 * threads()?);
-            let before = best.map_or(Micros::MAX, |(time, _)| time);
-            let found = self.earliest_in(next.iter().map(|(_, file)| *file).collect(), before, &job.part(0.0))?;
+            let times = from..best.map_or(Micros::MAX, |(time, _)| time);
+            let found = self.earliest_in(next.iter().map(|(_, file)| *file).collect(), times.into(), &job.part(0.0))?;
             best = best.into_iter().chain(found).min_by_key(|(time, _)| *time);
         }
-        Ok(best.map(|(time, file)| Earliest { time, file: file.identity(), found_in: version }))
+        Ok(best)
     }
 
     fn earliest_in<'a>(
         &self,
         files: Vec<&'a DataFile>,
-        before: Micros,
+        times: Intervals,
         job: &Job,
     ) -> Result<Option<(Micros, &'a DataFile)>> {
         let program = &self.rows.program;
@@ -68,14 +84,13 @@ impl EventSource {
         let evaluator = self.stored_time().is_none().then(|| program.evaluator(&outputs)).transpose()?;
         let stored: Vec<usize> = outputs.iter().filter_map(|&output| program.stored_column(output)).collect();
         let columns = evaluator.as_ref().map_or(&stored[..], |evaluator| evaluator.inputs());
-        let times = Intervals::before(before);
         let filter = self.stored_time().map(|column| TimeFilter { column, times: &times });
         let scan = self.rows.table.scan(files.iter().copied(), columns, filter)?;
         self.opened.lock().extend(scan.files.iter().map(|file| file.path.clone()));
         let found = Mutex::new(Vec::new());
         scan.run(job, |(position, _), batch| {
             let batch = evaluator.as_ref().map_or(Ok(batch.clone()), |evaluator| evaluator.apply(&batch))?;
-            found.lock().extend(least_keyed_time(&batch).map(|time| (time, &scan.files[position].path)));
+            found.lock().extend(least_keyed_time(&batch, &times).map(|time| (time, &scan.files[position].path)));
             Ok(())
         })?;
         let least = found.into_inner().into_iter().min();
@@ -83,7 +98,8 @@ impl EventSource {
     }
 }
 
-fn least_keyed_time(time_and_keys: &RecordBatch) -> Option<Micros> {
+fn least_keyed_time(time_and_keys: &RecordBatch, wanted: &Intervals) -> Option<Micros> {
     let times = micros(time_and_keys.column(0)).values().clone();
-    arrow::compute::min(&Int64Array::new(times, any_null(time_and_keys.columns())))
+    let from = wanted.hull()?.start;
+    Int64Array::new(times, any_null(time_and_keys.columns())).iter().flatten().filter(|&time| time >= from).min()
 }

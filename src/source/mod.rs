@@ -1,5 +1,6 @@
 //! A feature's source at one version: its columns checked against the definition, and its rows ready to shuffle.
 
+mod changes;
 mod earliest;
 mod read;
 mod rows;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::columns::{find_column, type_name};
 use crate::definition::{KeyedSource, TableFeature};
 use crate::error::{Context, Result, refuse};
+use crate::sql::RowEvaluator;
 
 /// Identifies the rows that were read.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,6 +85,11 @@ impl EventSource {
     /// The table's column that is the time column, unless the source computes it.
     fn stored_time(&self) -> Option<usize> {
         self.rows.program.stored_column(self.time)
+    }
+
+    /// Computes the keys, the time, then `inputs`.
+    fn evaluator(&self, inputs: &[usize]) -> Result<RowEvaluator> {
+        self.rows.program.evaluator(&[&self.keys[..], &[self.time], inputs].concat())
     }
 
     /// The column that `feature` reads, and the type of its values.

@@ -39,7 +39,7 @@ impl EventSource {
         }
         Ok(EventRead {
             source: self,
-            evaluator: program.evaluator(&[&self.keys[..], &[self.time], inputs].concat())?,
+            evaluator: self.evaluator(inputs)?,
             files,
             times,
             input_types: inputs.iter().map(|&input| self.field(input).data_type().clone()).collect(),
@@ -59,7 +59,13 @@ impl EventSource {
     }
 }
 
-impl EventRead<'_> {
+impl<'a> EventRead<'a> {
+    /// With `files` too, and taking the rows at `times` from all.
+    pub fn and(mut self, files: &'a [DataFile], times: Intervals) -> Self {
+        self.files.extend(files);
+        Self { times, ..self }
+    }
+
     pub fn rows_estimate(&self) -> u64 {
         self.files.iter().map(|file| file.rows_estimate()).sum()
     }

@@ -16,6 +16,7 @@ use crate::time::Micros;
 pub struct SourceRows {
     pub table: Arc<Table>,
     pub program: RowProgram,
+    pub has_sql: bool,
     /// How messages name the source.
     pub label: String,
 }
@@ -30,7 +31,7 @@ impl SourceRows {
         if let Some(declared) = &source.dataframe_schema {
             check_schema(declared, program.fields(), &label).context(|| "dataframe_schema")?;
         }
-        Ok(Self { table, program, label })
+        Ok(Self { table, program, has_sql: filter.or(transformation).is_some(), label })
     }
 
     pub fn collect(&self, job: &Job) -> Result<Frame> {

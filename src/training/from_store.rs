@@ -17,15 +17,15 @@ use crate::delta::{Table, TimeFilter};
 use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::job::Job;
-use crate::materialize::FeatureState;
+use crate::materialize::TableState;
 use crate::shuffle::Entities;
 
 /// A feature's column in one version of its offline table.
 pub struct StoredFeature {
     pub table: Arc<Table>,
-    pub state: FeatureState,
-    /// The last stored boundary.
-    pub through: i64,
+    pub state: TableState,
+    /// Where the stored feature emits.
+    pub emitting: Intervals,
     /// Whether stale values are read too.
     pub reads_stale: bool,
 }
@@ -85,7 +85,7 @@ pub fn read_stored(labels: &Labels, reads: &[StoredRead], job: &Job) -> Result<V
         let mut parts = parts.collect::<Result<Vec<_>>>()?;
         let (empty, null) = ((parts.len(), 0), (parts.len() + 1, 0));
         parts.extend([empty_values(read.feature.operator.kind, read.output, 1)?, new_null_array(read.output, 1)]);
-        let emits = rows_at(labels, read.feature, &read.stored.state.emitting);
+        let emits = rows_at(labels, read.feature, &read.stored.emitting);
         let origin = |(row, origin): (usize, &Option<(usize, usize)>)| match origin {
             _ if !read.rows.value(row) => null,
             Some(origin) => *origin,

@@ -9,7 +9,8 @@ use arrow::datatypes::{DataType, Field, Schema};
 use super::from_store::StoredFeature;
 use crate::columns::{batch_of, type_name};
 use crate::definition::{
-    Argument, Feature, FullName, KeyedSource, Meaning, PythonFunction, TableFeature, same_name, with_upstream,
+    Argument, Feature, FullName, KeyedSource, Meaning, Parameter, PythonFunction, TableFeature, same_name,
+    with_upstream,
 };
 use crate::error::{Context, Result, listed, refuse};
 use crate::interpreter::Interpreter;
@@ -69,21 +70,19 @@ impl Graph {
             let (data_type, step) = match feature.meaning()? {
                 Meaning::Request(field) => (field.data_type.arrow_type(), Step::Request(field.name.clone())),
                 Meaning::Table(definition) => {
+                    // The offline table is pinned first, so that the source is at least as new as its values.
+                    let stored = catalog.stored(feature)?;
                     let source = graph.source_for(&definition.rows, catalog)?;
                     let (_, output) = graph.sources[source].1.bind(&definition)?;
-                    (
-                        output,
-                        Step::Table(Box::new(Lookup {
-                            feature: *definition,
-                            source,
-                            stored: catalog.stored(feature)?,
-                        })),
-                    )
+                    (output, Step::Table(Box::new(Lookup { feature: *definition, source, stored })))
                 }
                 Meaning::Call(name, bindings) => {
                     let function = catalog.function(&name).context(|| format!("feature `{}`", feature.name()))?;
-                    let arguments =
-                        graph.bind(&function, &bindings).context(|| format!("feature `{}`", feature.name()))?;
+                    let arguments = bind_arguments(&function, &bindings, |argument, _| {
+                        let node = graph.node_of(argument);
+                        Ok((node, graph.nodes[node].field.data_type().clone()))
+                    });
+                    let arguments = arguments.context(|| format!("feature `{}`", feature.name()))?;
                     (parse_type(&function.returns)?, Step::Call { function, arguments })
                 }
             };
@@ -106,41 +105,15 @@ impl Graph {
         }))
     }
 
-    /// The node for each of the function's parameters.
-    fn bind(&mut self, function: &PythonFunction, bindings: &[(&str, Argument)]) -> Result<Vec<usize>> {
-        let PythonFunction { name, parameters, .. } = function;
-        if let Some((unknown, _)) =
-            bindings.iter().find(|(bound, _)| !parameters.iter().any(|parameter| same_name(&parameter.name, bound)))
-        {
-            let known = listed(parameters.iter().map(|parameter| &parameter.name));
-            refuse!("input_bindings names `{unknown}`, but the parameters of function `{name}` are {known}");
-        }
-        let mut arguments = Vec::new();
-        for parameter in parameters {
-            let node = match bindings.iter().find(|(bound, _)| same_name(&parameter.name, bound)) {
-                None => refuse!(
-                    "input_bindings must bind every parameter of function `{name}`, and leaves out `{}`",
-                    parameter.name
-                ),
-                Some((_, Argument::Feature(feature))) => self.position(feature),
-                Some((_, Argument::Request(column))) => {
-                    let field = Field::new(&column.name, column.data_type.arrow_type(), true);
-                    self.nodes.push(Node { field, step: Step::Request(column.name.clone()), is_feature: false });
-                    self.nodes.len() - 1
-                }
-            };
-            let (given, wanted) = (&self.nodes[node].field, type_name(&parse_type(&parameter.data_type)?));
-            if type_name(given.data_type()) != wanted {
-                refuse!(
-                    "parameter `{}` of function `{name}` is {wanted}, and `{}` is {}; the types must be the same",
-                    parameter.name,
-                    given.name(),
-                    type_name(given.data_type())
-                );
+    fn node_of(&mut self, argument: &Argument) -> usize {
+        match argument {
+            Argument::Feature(feature) => self.position(feature),
+            Argument::Request(column) => {
+                let field = Field::new(&column.name, column.data_type.arrow_type(), true);
+                self.nodes.push(Node { field, step: Step::Request(column.name.clone()), is_feature: false });
+                self.nodes.len() - 1
             }
-            arguments.push(node);
         }
-        Ok(arguments)
     }
 
     /// For each node, whether one of `outputs` is computed from it.
@@ -153,6 +126,41 @@ impl Graph {
         }
         needed
     }
+}
+
+/// The node for each of the function's parameters. `node_of` gives an argument's node and type, and is told the type
+/// that is wanted.
+pub fn bind_arguments(
+    function: &PythonFunction,
+    bindings: &[(&str, Argument)],
+    mut node_of: impl FnMut(&Argument, &DataType) -> Result<(usize, DataType)>,
+) -> Result<Vec<usize>> {
+    let PythonFunction { name, parameters, .. } = function;
+    if let Some((unknown, _)) =
+        bindings.iter().find(|(bound, _)| !parameters.iter().any(|parameter| same_name(&parameter.name, bound)))
+    {
+        let known = listed(parameters.iter().map(|parameter| &parameter.name));
+        refuse!("input_bindings names `{unknown}`, but the parameters of function `{name}` are {known}");
+    }
+    let bind = |Parameter { name: parameter, data_type }: &Parameter| {
+        let Some((_, argument)) = bindings.iter().find(|(bound, _)| same_name(parameter, bound)) else {
+            refuse!("input_bindings must bind every parameter of function `{name}`, and leaves out `{parameter}`");
+        };
+        let wanted = parse_type(data_type)?;
+        let (node, given) = node_of(argument, &wanted)?;
+        let (wanted, given) = (type_name(&wanted), type_name(&given));
+        if given != wanted {
+            let input = match argument {
+                Argument::Request(column) => &column.name,
+                Argument::Feature(feature) => feature.name(),
+            };
+            refuse!(
+                "parameter `{parameter}` of function `{name}` is {wanted}, and `{input}` is {given}; the types must be the same"
+            );
+        }
+        Ok(node)
+    };
+    parameters.iter().map(bind).collect()
 }
 
 /// The function's result for each of `rows` rows.

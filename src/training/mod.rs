@@ -9,7 +9,7 @@ mod report_rows;
 mod set;
 
 pub use from_store::StoredFeature;
-pub use graph::{Catalog, Graph};
+pub use graph::{Catalog, Graph, bind_arguments, call};
 pub use recipe::{Materialized, Recipe, TrainingRequest};
 pub use report_rows::keys_and_times;
 pub use set::{Shaping, TrainingSet};

@@ -1,6 +1,6 @@
 //! A label frame with features bound to it, at the table versions that it was made on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -20,6 +20,7 @@ use crate::error::{Context, Result, did_you_mean, refuse};
 use crate::interpreter::Interpreter;
 use crate::intervals::Intervals;
 use crate::job::Job;
+use crate::materialize::assess;
 use crate::source::position_or_push;
 
 pub struct TrainingSet {
@@ -158,6 +159,7 @@ impl TrainingSet {
         let mut stored_rows = BTreeMap::new();
         let mut by_table: BTreeMap<_, BTreeMap<usize, Vec<(usize, Wanted)>>> = BTreeMap::new();
         let mut earliest = BTreeMap::new();
+        let stale = self.stale_boundaries(lookups, job)?;
         for &(node, Lookup { feature, source: position, stored }) in lookups {
             let (source, labels) = (&self.graph.sources[*position].1, &self.labels[position]);
             let mut earliest = || match earliest.get(position) {
@@ -168,10 +170,8 @@ impl TrainingSet {
             };
             let mut rows = labels.complete.clone();
             if let Some(stored) = stored {
-                let mut usable = Intervals::before(stored.through + 1);
-                if !stored.reads_stale && stored.state.checked != source.version() {
-                    usable = usable.intersect(&stored.state.frozen_given(earliest()?, &feature.window));
-                }
+                let usable = Intervals::before(stored.state.through + 1)
+                    .minus(stale.get(&feature.name).unwrap_or(&Intervals::default()));
                 let covered = rows_at(labels, feature, &usable);
                 rows = &rows & &!&covered;
                 stored_rows.insert(node, covered);
@@ -195,6 +195,26 @@ impl TrainingSet {
         }
         self.fill_from_stores(lookups, &stored_rows, &mut values, &job.part(0.0))?;
         Ok(values)
+    }
+
+    /// By feature, the stored values that are to be computed again.
+    fn stale_boundaries(&self, lookups: &[(usize, &Lookup)], job: &Job) -> Result<HashMap<String, Intervals>> {
+        let mut by_table = BTreeMap::new();
+        for (_, Lookup { feature, source, stored }) in lookups {
+            if let Some(stored) = stored.as_ref().filter(|stored| !stored.reads_stale) {
+                by_table
+                    .entry(stored.table.folder())
+                    .or_insert((&stored.state, *source, Vec::new()))
+                    .2
+                    .push(feature.clone());
+            }
+        }
+        let mut stale = HashMap::new();
+        for (state, source, features) in by_table.into_values() {
+            let standings = assess(state, &features, &self.graph.sources[source].1, job)?;
+            stale.extend(standings.into_iter().map(|(name, standing)| (name, standing.stale)));
+        }
+        Ok(stale)
     }
 
     fn fill_from_stores(

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, NullArray};
+use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, NullArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::nullif;
 
 use super::bounds::{Blocks, Panes, rows_in_windows};
 use super::{Measure, Questions, Timeline};
 use crate::aggregate::ordered::{self, RowWindows};
-use crate::aggregate::{Algebra, Family, WithAlgebra};
-use crate::error::{Context, Result};
+use crate::aggregate::{Algebra, Family, Packed, WithAlgebra};
+use crate::definition::OperatorKind;
+use crate::error::{Context, Error, Result};
 use crate::time::Micros;
 
 /// Positions among the measures, by window length.
@@ -44,7 +45,15 @@ pub fn evaluate(timeline: &Timeline, questions: &Questions, measures: &[Measure]
         for ((input, family), lengths) in &states {
             let input = &timeline.inputs[*input];
             let nulls = input.values().logical_nulls().filter(|nulls| nulls.null_count() > 0);
-            let sweep = Sweep { panes: &panes, blocks: &blocks, nulls, lengths, measures, answers: &mut answers };
+            let sweep = Sweep {
+                panes: &panes,
+                blocks: &blocks,
+                nulls,
+                carried: input.carried.as_ref(),
+                lengths,
+                measures,
+                answers: &mut answers,
+            };
             input.apply(*family, sweep)?;
         }
     }
@@ -56,6 +65,7 @@ struct Sweep<'a> {
     panes: &'a Panes,
     blocks: &'a BTreeMap<Micros, Blocks>,
     nulls: Option<NullBuffer>,
+    carried: Option<&'a BinaryArray>,
     lengths: &'a ByLength,
     measures: &'a [Measure<'a>],
     answers: &'a mut [ArrayRef],
@@ -68,7 +78,17 @@ impl WithAlgebra for Sweep<'_> {
                 .filter(|&row| self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
             present.fold(A::EMPTY, |state, row| algebra.add(state, row))
         };
-        let panes: Vec<A::State> = self.panes.rows.iter().map(fold).collect();
+        let mut panes: Vec<A::State> = self.panes.rows.iter().map(fold).collect();
+        if let Some(carried) = self.carried {
+            // A carried row is so early that it has a pane to itself.
+            for (pane, rows) in
+                panes.iter_mut().zip(&self.panes.rows).filter(|(_, rows)| carried.is_valid(rows.start as usize))
+            {
+                let state = Packed::unpack(&mut carried.value(rows.start as usize));
+                *pane = state
+                    .ok_or_else(|| Error::Failed("the carried state is damaged; refresh with full=True".into()))?;
+            }
+        }
         let (mut heads, mut tails) = (vec![A::EMPTY; panes.len() + 1], vec![A::EMPTY; panes.len() + 1]);
         for (length, sharing) in self.lengths {
             let Blocks { opens, covers } = &self.blocks[length];
@@ -85,13 +105,25 @@ impl WithAlgebra for Sweep<'_> {
                 covers.iter().map(|cover| A::merge(tails[cover.tail as usize], heads[cover.head as usize])).collect();
             for &index in sharing {
                 let Measure { name, operator, wanted, .. } = &self.measures[index];
-                let values =
-                    algebra.finish(*operator, &windows, wanted.as_ref()).context(|| format!("feature `{name}`"))?;
+                let values = match operator {
+                    OperatorKind::TotalState | OperatorKind::MomentsState => Ok(packed(&windows)),
+                    _ => algebra.finish(*operator, &windows, wanted.as_ref()),
+                }
+                .context(|| format!("feature `{name}`"))?;
                 self.answers[index] = only_wanted(values, wanted.as_ref())?;
             }
         }
         Ok(())
     }
+}
+
+fn packed<S: Packed>(states: &[S]) -> ArrayRef {
+    let bytes = |state: &S| {
+        let mut bytes = Vec::new();
+        state.pack(&mut bytes);
+        bytes
+    };
+    std::sync::Arc::new(BinaryArray::from_iter_values(states.iter().map(bytes)))
 }
 
 fn only_wanted(values: ArrayRef, wanted: Option<&NullBuffer>) -> Result<ArrayRef> {

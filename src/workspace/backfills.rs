@@ -8,10 +8,14 @@ use uuid::Uuid;
 use super::Workspace;
 use super::features::{Registered, resolve};
 use super::runs::{materializations_of_all, tables_of};
-use crate::backfill::aligned;
-use crate::definition::{BackfillRange, BackfillRequest, BackfillState, BackfillStatus, FullName, TableFeature};
+use crate::backfill::{aligned, as_ranges};
+use crate::definition::{
+    BackfillRange, BackfillRequest, BackfillState, BackfillStatus, FeatureRef, FullName, TableFeature,
+};
 use crate::error::{Error, Result, listed, refuse};
+use crate::intervals::Intervals;
 use crate::job::Job;
+use crate::materialize::{TableState, assess};
 use crate::registry::{Materialization, Operation, Revocation, Session};
 use crate::time::{Grid, Micros, duration_text};
 
@@ -76,23 +80,27 @@ impl Workspace {
         }
     }
 
+    /// The ranges whose backfill repairs all that is stale. It writes nothing.
+    pub fn plan_backfill(&self, features: &[FeatureRef], job: &Job) -> Result<Vec<BackfillRange>> {
+        let (features, materializations) = self.registry.read(|session| backfillable(session, features))?;
+        let mut standings = Vec::new();
+        for table in tables_of(&materializations) {
+            let members =
+                features.iter().zip(&materializations).filter(|(_, materialization)| materialization.table == table);
+            let members = members.map(|(registered, _)| registered.feature.on_table()).collect::<Result<Vec<_>>>()?;
+            let state = TableState::of(&self.open_table(&table, None)?)?;
+            standings.extend(assess(&state, &members, &self.open_source(&members[0].rows, job)?, job)?.into_values());
+        }
+        let protected = Intervals::union_of(standings.iter().map(|standing| &standing.protected));
+        Ok(as_ranges(&Intervals::union_of(standings.iter().map(|standing| &standing.repair)).minus(&protected)))
+    }
+
     fn check_backfill(
         &self,
         session: &Session,
         request: &BackfillRequest,
     ) -> Result<(Vec<Registered>, Vec<Materialization>)> {
-        let features = resolve(session, &request.features)?;
-        let has_fixed_length =
-            |feature: TableFeature| feature.window.is_fixed() && feature.window.window_duration.is_some();
-        let unfit = features.iter().filter(|registered| !registered.feature.on_table().is_ok_and(has_fixed_length));
-        let unfit = listed(unfit.map(|registered| &registered.name));
-        if !unfit.is_empty() {
-            refuse!(
-                "only tumbling and fixed-length sliding aggregations on a table can be backfilled, and not {unfit}. A \
-                 lifetime window is repaired by `refresh_features(full=True)`"
-            );
-        }
-        let materializations = materializations_of_all(session, &features)?;
+        let (features, materializations) = backfillable(session, &request.features)?;
         let principal = &self.settings.principal;
         let foreign = materializations.iter().filter(|materialization| &materialization.owner != principal);
         let foreign: Vec<String> = foreign.map(|other| format!("`{}` by `{}`", other.feature, other.owner)).collect();
@@ -101,25 +109,6 @@ impl Workspace {
                 "only the principal who materialized a feature can backfill it, and `{principal}` did not: {}",
                 foreign.join(", ")
             )));
-        }
-        let mut by_grid: BTreeMap<Grid, Vec<&FullName>> = BTreeMap::new();
-        for registered in &features {
-            by_grid.entry(registered.feature.on_table()?.window.grid()).or_default().push(&registered.name);
-        }
-        if by_grid.len() > 1 {
-            let group = |(grid, names): (Grid, Vec<&FullName>)| {
-                format!(
-                    "period {} with offset {}: {}",
-                    duration_text(grid.period),
-                    duration_text(grid.offset),
-                    listed(names)
-                )
-            };
-            let groups: Vec<String> = by_grid.into_iter().map(group).collect();
-            refuse!(
-                "the features of a backfill must share period and offset. Start one per group: {}",
-                groups.join("; ")
-            );
         }
         Ok((features, materializations))
     }
@@ -141,7 +130,7 @@ impl Workspace {
                 continue;
             }
             seen.push(&materialization.table);
-            let state = self.state_of(&materialization.table)?;
+            let state = TableState::of(&self.open_table(&materialization.table, None)?)?;
             latest = latest.max(state.materialized_through());
             if ranges.iter().any(|range| range.start_time.is_none()) {
                 let source = self.open_source(&registered.feature.on_table()?.rows, job)?;
@@ -225,4 +214,37 @@ pub(super) fn check_no_backfill<'a>(session: &Session, features: impl IntoIterat
         return Ok(());
     }
     Err(Error::AlreadyExists(format!("a backfill is in progress for {}; wait for it or cancel it", busy.join(", "))))
+}
+
+/// The features, if one backfill can take them all, with their materializations.
+fn backfillable(session: &Session, features: &[FeatureRef]) -> Result<(Vec<Registered>, Vec<Materialization>)> {
+    let features = resolve(session, features)?;
+    let has_fixed_length =
+        |feature: TableFeature| feature.window.is_fixed() && feature.window.window_duration.is_some();
+    let unfit = features.iter().filter(|registered| !registered.feature.on_table().is_ok_and(has_fixed_length));
+    let unfit = listed(unfit.map(|registered| &registered.name));
+    if !unfit.is_empty() {
+        refuse!(
+            "only tumbling and fixed-length sliding aggregations on a table can be backfilled, and not {unfit}. A \
+                 lifetime window is repaired by `refresh_features(full=True)`"
+        );
+    }
+    let materializations = materializations_of_all(session, &features)?;
+    let mut by_grid: BTreeMap<Grid, Vec<&FullName>> = BTreeMap::new();
+    for registered in &features {
+        by_grid.entry(registered.feature.on_table()?.window.grid()).or_default().push(&registered.name);
+    }
+    if by_grid.len() > 1 {
+        let group = |(grid, names): (Grid, Vec<&FullName>)| {
+            format!(
+                "period {} with offset {}: {}",
+                duration_text(grid.period),
+                duration_text(grid.offset),
+                listed(names)
+            )
+        };
+        let groups: Vec<String> = by_grid.into_iter().map(group).collect();
+        refuse!("the features of a backfill must share period and offset. Start one per group: {}", groups.join("; "));
+    }
+    Ok((features, materializations))
 }

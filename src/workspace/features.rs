@@ -95,15 +95,21 @@ impl Workspace {
     }
 }
 
-/// The feature must exist, and no other may be computed from it.
+/// The feature must exist, and no other feature or feature spec may use it.
 fn check_unused(session: &Session, name: &FullName) -> Result<()> {
     session.feature(name)?;
     let all = session.features()?;
     let uses =
         |record: &&FeatureRecord| record.feature.upstream().iter().any(|input| input.full_name.as_ref() == Some(name));
-    match listed(all.iter().filter(uses).map(|record| record.feature.label())) {
+    let specs = session
+        .specs()?
+        .into_iter()
+        .filter(|spec| spec.features.iter().any(|feature| feature.full_name.as_ref() == Some(name)));
+    match listed(
+        all.iter().filter(uses).map(|record| record.feature.label()).chain(specs.map(|spec| spec.name.to_string())),
+    ) {
         users if users.is_empty() => Ok(()),
-        users => refuse!("feature `{name}` is an input of {users}; delete what uses it first"),
+        users => refuse!("feature `{name}` is used by {users}; delete what uses it first"),
     }
 }
 

@@ -1,107 +1,25 @@
-//! Making, listing and deleting materializations.
+//! Listing and deleting materializations.
 
 use std::collections::HashMap;
 
-use uuid::Uuid;
-
 use super::Workspace;
-use super::features::{Registered, resolve};
-use super::tables::NewTable;
-use crate::definition::{
-    FullName, MaterializeRequest, MaterializedFeature, OfflineStoreConfig, TableFeature, Trigger, check_distinct,
-};
-use crate::error::{Error, Result, listed, refuse};
+use super::backfills::check_no_backfill;
+use crate::definition::{FullName, MaterializedFeature, same_name};
+use crate::error::{Error, Result, refuse};
 use crate::job::Job;
-use crate::materialize::{Goal, TableState, Target, update};
-use crate::registry::{Materialization, Session, TableKind};
-use crate::time::{MINUTE, duration_text};
+use crate::materialize::{Goal, Summary};
+use crate::online::OnlineTable;
+use crate::registry::{Materialization, Session, TableKind, TableRecord};
 
-/// Features that share an offline table.
-struct Group {
-    members: Vec<Registered>,
-    features: Vec<TableFeature>,
+/// What is left to do once the registry has forgotten a materialization.
+struct Removal {
+    table: TableRecord,
+    is_table_gone: bool,
+    is_column_gone: bool,
+    emptied_online: Option<OnlineTable>,
 }
 
 impl Workspace {
-    /// Writes each new table in full before the registry names it, so a call that fails or dies leaves nothing to undo.
-    pub fn materialize_features(&self, request: &MaterializeRequest, job: &Job) -> Result<Vec<MaterializedFeature>> {
-        let Some(config) = &request.offline_config else {
-            refuse!("materialize_features needs offline_config: an OfflineStoreConfig that says where the table goes");
-        };
-        config.validate()?;
-        request.labels.validate()?;
-        let trigger = request.trigger.clone().unwrap_or_default().validated()?;
-        loop {
-            let (asked, missing) = self.registry.read(|session| {
-                let asked = resolve(session, &request.features)?;
-                let missing = not_yet_materialized(session, &asked, config, &trigger)?;
-                Ok((asked, missing))
-            })?;
-            check_distinct("the names of the features", asked.iter().map(|asked| asked.name.object()))?;
-            if missing.is_empty() {
-                let records = self.registry.read(|session| {
-                    asked.iter().map(|asked| session.materializations_of(&asked.name)).collect::<Result<Vec<_>>>()
-                })?;
-                return self.describe(records.into_iter().flatten());
-            }
-            let groups = group_by_table(&missing, &trigger)?;
-            for Group { members, features } in &groups {
-                if self.open_source(&features[0].rows, job)?.rows.program.reads_clock() {
-                    refuse!(
-                        "the source of {} reads the clock, as `current_date()` does, so its rows would change with no \
-                         commit. It can be trained on, but not materialized",
-                        listed(members.iter().map(|member| &member.name))
-                    );
-                }
-            }
-            let job = job.part(1.0 / groups.len() as f64);
-            let mut tables =
-                groups.iter().map(|group| self.first_run(group, config, &job)).collect::<Result<Vec<_>>>()?;
-            job.check()?;
-            let is_recorded = self.registry.write(|session| {
-                let is_unchanged =
-                    |asked: &Registered| session.feature(&asked.name).is_ok_and(|now| now == asked.feature);
-                // If another process did some of this meanwhile, the next round starts from what it left.
-                if !missing.iter().all(is_unchanged)
-                    || not_yet_materialized(session, &missing, config, &trigger)?.len() < missing.len()
-                {
-                    return Ok(false);
-                }
-                for (group, table) in groups.iter().zip(&tables) {
-                    session.insert_table(&table.record)?;
-                    for member in &group.members {
-                        session.put_materialization(&Materialization {
-                            id: Uuid::new_v4().to_string(),
-                            feature: member.name.clone(),
-                            table: table.record.name.clone(),
-                            config: config.clone(),
-                            trigger: trigger.clone(),
-                            labels: request.labels.clone(),
-                            owner: self.settings.principal.clone(),
-                            latest_backfill: None,
-                        })?;
-                    }
-                }
-                Ok(true)
-            })?;
-            tables.iter_mut().for_each(|table| table.is_kept = is_recorded);
-        }
-    }
-
-    fn first_run(&self, group: &Group, config: &OfflineStoreConfig, job: &Job) -> Result<NewTable> {
-        let name = config.table_name(&Uuid::new_v4().simple().to_string()[..8])?;
-        let table = self.new_table(name, TableKind::Offline)?;
-        let target = Target {
-            folder: &table.folder,
-            is_new: true,
-            features: &group.features,
-            open_source: &|| self.open_source(&group.features[0].rows, job),
-            may_commit: &|| Ok(()),
-        };
-        update(&target, Goal::Advance, job)?;
-        Ok(table)
-    }
-
     pub fn list_materialized_features(
         &self,
         feature: Option<&str>,
@@ -111,124 +29,95 @@ impl Workspace {
             refuse!("max_results must be at least 1, not {max_results}");
         }
         let feature = feature.map(FullName::parse).transpose()?;
-        let records = self.registry.read(|session| match &feature {
+        let mut records = self.registry.read(|session| match &feature {
             Some(name) => session.feature(name).and_then(|_| session.materializations_of(name)),
             None => session.materializations(),
         })?;
-        self.describe(records.into_iter().take(max_results as usize))
+        records.truncate(max_results as usize);
+        Ok(self.describe(records)?.into_iter().take(max_results as usize).collect())
     }
 
-    fn describe(&self, records: impl Iterator<Item = Materialization>) -> Result<Vec<MaterializedFeature>> {
-        let mut states: HashMap<String, Option<TableState>> = HashMap::new();
-        let describe = |record: Materialization| {
-            // A damaged table is still listed, or it could not be deleted.
-            let state = states.entry(record.table.key()).or_insert_with(|| self.state_of(&record.table).ok()).as_ref();
-            MaterializedFeature {
-                materialized_feature_id: record.id,
-                feature_name: record.feature,
-                table_name: record.table,
-                is_online: false,
-                last_materialization_time: state.map(|state| state.last_run),
-                materialized_through: state.map(TableState::materialized_through),
-                latest_backfill_operation: record.latest_backfill,
-                trigger: record.trigger,
-                labels: record.labels,
+    /// One per feature and store.
+    pub(super) fn describe(&self, records: Vec<Materialization>) -> Result<Vec<MaterializedFeature>> {
+        let (mut tables, mut described) = (HashMap::new(), Vec::new());
+        for record in records {
+            if !tables.contains_key(&record.table.key()) {
+                // A damaged table is still listed, or it could not be deleted.
+                let summary = self.open_table(&record.table, None).and_then(|table| Summary::of(&table)).ok();
+                let failure =
+                    self.registry.read(|session| session.last_run(&record.table))?.and_then(|last| last.failure);
+                tables.insert(record.table.key(), (summary, failure.map(|(_, cause)| cause)));
             }
-        };
-        Ok(records.map(describe).collect())
+            let (summary, last_error) = &tables[&record.table.key()];
+            let offline = record.offline.map(|_| (record.id, record.table, record.labels, false));
+            let online = record.online.map(|online| (online.id, online.table, online.labels, true));
+            described.extend(offline.into_iter().chain(online).map(|(id, table_name, labels, is_online)| {
+                MaterializedFeature {
+                    materialized_feature_id: id,
+                    feature_name: record.feature.clone(),
+                    table_name,
+                    is_online,
+                    last_materialization_time: summary.as_ref().map(|summary| summary.last_run),
+                    materialized_through: summary.as_ref().map(|summary| summary.through),
+                    latest_backfill_operation: record.latest_backfill.clone(),
+                    last_error: last_error.clone(),
+                    trigger: record.trigger.clone(),
+                    labels,
+                }
+            }));
+        }
+        Ok(described)
     }
 
-    pub(super) fn state_of(&self, table: &FullName) -> Result<TableState> {
-        TableState::of(&self.open_table(table, None)?)
-    }
-
-    /// Removes the feature's column, or the whole table if it is the last.
+    /// Removes the feature's column, or the whole table if it is the last. An online twin goes with its offline one.
     pub fn delete_materialized_feature(&self, id: &str, job: &Job) -> Result<()> {
         self.settle_lost_backfills()?;
-        let (record, emptied) = self.registry.write(|session| {
-            let Some(record) = session.find_materialization(id)? else {
-                return Err(Error::NotFound(format!(
-                    "there is no materialized feature `{id}`; it may be deleted already"
-                )));
-            };
-            if record.owner != self.settings.principal {
-                let Materialization { feature, owner, .. } = &record;
-                return Err(Error::PermissionDenied(format!(
-                    "only `{owner}`, who materialized `{feature}`, can delete that"
-                )));
-            }
-            super::backfills::check_no_backfill(session, [&record.feature])
-                .map_err(|error| Error::Invalid(error.cause()))?;
-            session.delete_materialization(id)?;
-            let table = session.table(&record.table)?;
-            let is_last = session.materializations_in(&record.table)?.is_empty();
-            if is_last {
-                session.delete_table(&record.table)?;
-            }
-            Ok((record, is_last.then_some(table)))
-        })?;
-        match emptied {
-            Some(table) => self.remove_folder(&table),
-            // If this is cut short, the table's next run drops the column.
-            None => self.update_table(&record.table, Goal::Tidy, &|| Ok(()), job).map(drop),
+        let Removal { table, is_table_gone, is_column_gone, emptied_online } =
+            self.registry.write(|session| self.forget(session, id))?;
+        let online = emptied_online.map_or(Ok(()), |online| online.store.remove(&online.id));
+        // If this is cut short, the table's next run drops the column.
+        if is_table_gone {
+            self.remove_folder(&table)?;
+        } else if is_column_gone && table.kind == TableKind::Offline {
+            self.update_table(&self.materialized(&table.name)?, Goal::Tidy, &|| Ok(()), job)?;
+        } else {
+            self.publish(&table.name, job)?;
         }
+        online
     }
-}
 
-/// Those of `features` that have no offline materialization. One that has another is an error.
-fn not_yet_materialized(
-    session: &Session,
-    features: &[Registered],
-    config: &OfflineStoreConfig,
-    trigger: &Trigger,
-) -> Result<Vec<Registered>> {
-    let mut missing = Vec::new();
-    for asked in features {
-        match session.materializations_of(&asked.name)?.first() {
-            None => missing.push(asked.clone()),
-            Some(existing)
-                if existing.config.table_name("")? == config.table_name("")? && &existing.trigger == trigger => {}
-            Some(existing) => {
-                return Err(Error::AlreadyExists(format!(
-                    "feature `{}` is materialized in `{}` with another offline_config or trigger; delete that \
-                     materialization first",
-                    asked.name, existing.table
-                )));
-            }
-        }
-    }
-    Ok(missing)
-}
-
-fn group_by_table(features: &[Registered], trigger: &Trigger) -> Result<Vec<Group>> {
-    let unfit =
-        features.iter().filter(|member| !member.feature.on_table().is_ok_and(|feature| feature.window.is_fixed()));
-    let unfit = listed(unfit.map(|member| &member.name));
-    if !unfit.is_empty() {
-        refuse!(
-            "only tumbling and sliding aggregations on a table can be materialized offline, and not {unfit}; a training set computes them as it needs them"
-        );
-    }
-    let mut groups: Vec<Group> = Vec::new();
-    for member in features {
-        let feature = member.feature.on_table()?;
-        if trigger == &Trigger::TableTrigger && feature.window.length() < 5 * MINUTE {
-            let length = duration_text(feature.window.length());
-            refuse!(
-                "TableTrigger needs windows of at least 5 minutes, and `{}` has {length}; use CronSchedule",
-                member.name
-            );
-        }
-        let fits = |other: &TableFeature| {
-            other.rows == feature.rows && other.window.grid() == feature.window.grid() && other.lag() == feature.lag()
+    fn forget(&self, session: &Session, id: &str) -> Result<Removal> {
+        let is_twin = |record: &Materialization| record.online.as_ref().is_some_and(|online| online.id == id);
+        let Some(mut record) =
+            session.materializations()?.into_iter().find(|record| record.id == id || is_twin(record))
+        else {
+            return Err(Error::NotFound(format!("there is no materialized feature `{id}`; it may be deleted already")));
         };
-        match groups.iter_mut().find(|group| fits(&group.features[0])) {
-            Some(group) => {
-                group.members.push(member.clone());
-                group.features.push(feature);
-            }
-            None => groups.push(Group { members: vec![member.clone()], features: vec![feature] }),
+        let is_column_gone = !is_twin(&record) || record.offline.is_none();
+        let owner = record.online.as_ref().filter(|_| !is_column_gone).map_or(&record.owner, |online| &online.owner);
+        if *owner != self.settings.principal {
+            return Err(Error::PermissionDenied(format!(
+                "only `{owner}`, who materialized `{}`, can delete that",
+                record.feature
+            )));
         }
+        check_no_backfill(session, [&record.feature]).map_err(|error| Error::Invalid(error.cause()))?;
+        let store = record.online.take().map(|online| online.config.online_store_name);
+        if is_column_gone { session.delete_materialization(&record.id) } else { session.put_materialization(&record) }?;
+        let (table, remaining) = (session.table(&record.table)?, session.materializations_in(&record.table)?);
+        let is_used = |store: &String| {
+            remaining
+                .iter()
+                .flat_map(|other| &other.online)
+                .any(|other| same_name(&other.config.online_store_name, store))
+        };
+        let emptied_online = store
+            .filter(|store| !is_used(store))
+            .map(|store| self.online_table(session, &table, &store))
+            .transpose()?;
+        if remaining.is_empty() {
+            session.delete_table(&record.table)?;
+        }
+        Ok(Removal { table, is_table_gone: remaining.is_empty(), is_column_gone, emptied_online })
     }
-    Ok(groups)
 }

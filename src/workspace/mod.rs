@@ -1,23 +1,35 @@
 //! The one entry to the core: resolves names, checks who may do what, and starts the jobs.
 
 mod backfills;
+mod cache;
 mod features;
+mod lookups;
 mod materializations;
+mod materialize;
+mod online_stores;
 mod runs;
+mod schedule;
 mod statements;
 mod tables;
+mod tokens;
 mod training;
 mod worker;
 
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cache::Cache;
+use lookups::Endpoint;
+use parking_lot::Mutex;
+pub use schedule::Pending;
 pub use tables::TableRows;
 
 use crate::error::{Context, Error, Result, refuse};
 use crate::interpreter::Interpreter;
 use crate::job::Job;
+use crate::online::{OnlinePlan, Store};
 use crate::registry::Registry;
 use crate::runtime::default_memory_limit;
 use crate::time::Micros;
@@ -41,6 +53,11 @@ pub struct Workspace {
     registry: Registry,
     settings: Settings,
     memory_limit: usize,
+    /// By id, with their connections.
+    stores: Mutex<HashMap<String, Arc<dyn Store>>>,
+    plans: Cache<OnlinePlan>,
+    endpoints: Cache<Endpoint>,
+    token_hashes: Cache<HashSet<String>>,
 }
 
 impl Workspace {
@@ -59,7 +76,8 @@ impl Workspace {
         let folder = std::fs::create_dir_all(folder).and_then(|()| folder.canonicalize()).context(subject)?;
         let registry = Registry::open(&folder.join("registry.db")).context(subject)?;
         let memory_limit = settings.memory_limit.unwrap_or_else(default_memory_limit);
-        Ok(Self { folder, registry, settings, memory_limit })
+        let (stores, plans, endpoints, token_hashes) = Default::default();
+        Ok(Self { folder, registry, settings, memory_limit, stores, plans, endpoints, token_hashes })
     }
 
     pub fn folder(&self) -> &Path {

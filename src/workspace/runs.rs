@@ -1,13 +1,29 @@
-//! Runs on existing offline tables.
+//! Runs on existing materialized tables.
 
 use super::Workspace;
 use super::backfills::check_no_backfill;
 use super::features::{Registered, resolve};
-use crate::definition::{FeatureRef, FullName, RefreshResult, RefreshStrategy};
+use crate::backfill::as_ranges;
+use crate::definition::{FeatureRef, FullName, RefreshResult, RefreshStrategy, TableFeature, Trigger};
+use crate::delta::Table;
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
-use crate::materialize::{Goal, Outcome, Target, update};
-use crate::registry::{Materialization, Session};
+use crate::materialize::{Goal, Outcome, Target, update, update_latest};
+use crate::registry::{Materialization, RunRecord, Session, TableKind, TableRecord};
+use crate::time::in_calendar;
+
+/// Upkeep lists the table's folder and log, so it waits for every this many commits.
+const UPKEEP_INTERVAL: u64 = 10;
+
+/// A table, with what the registry says of its features.
+pub(super) struct Materialized {
+    pub record: TableRecord,
+    /// At least one.
+    pub features: Vec<TableFeature>,
+    /// Those with `auto_backfill`.
+    pub repairs: Vec<String>,
+    pub trigger: Trigger,
+}
 
 impl Workspace {
     /// Runs the tables of `features`, or all of them, now.
@@ -33,48 +49,86 @@ impl Workspace {
         })?;
         let job = job.part(1.0 / tables.len().max(1) as f64);
         let refresh = |table: &FullName| {
-            let outcome =
-                self.update_table(table, if full { Goal::Rebuild } else { Goal::Advance }, &|| Ok(()), &job)?;
-            let (strategy, reason) = match (full, outcome.has_computed) {
-                (true, _) => (RefreshStrategy::Full, "a full refresh was asked for"),
-                (false, true) => (RefreshStrategy::Incremental, "new boundaries have passed"),
-                (false, false) => (RefreshStrategy::NoRefresh, "no boundary has passed since the last run"),
-            };
-            Ok(RefreshResult {
-                table_name: table.clone(),
-                strategy,
-                reason: reason.to_owned(),
-                rows_written: outcome.rows_recomputed,
-                source_files_read: outcome.source_files_read,
-                source_version: outcome.source_version,
-                frozen_before: outcome.frozen_before,
-            })
+            let result = self.run_table(&self.materialized(table)?, full, &job)?;
+            if self.registry.read(|session| session.last_run(table))?.is_some_and(|last| last.failure.is_some()) {
+                self.registry
+                    .write(|session| session.put_run(table, &RunRecord { attempted: job.now(), failure: None }))?;
+            }
+            Ok(result)
         };
         // One broken source does not hold up the other tables.
         let results: Vec<Result<RefreshResult>> = tables.iter().map(refresh).collect();
         results.into_iter().collect()
     }
 
+    pub(super) fn materialized(&self, name: &FullName) -> Result<Materialized> {
+        self.registry.read(|session| {
+            let (record, sharing) = (session.table(name)?, session.materializations_in(name)?);
+            let definition = |materialization: &Materialization| session.feature(&materialization.feature)?.on_table();
+            let repairs = sharing.iter().filter(|materialization| materialization.auto_backfill);
+            Ok(Materialized {
+                record,
+                features: sharing.iter().map(definition).collect::<Result<_>>()?,
+                repairs: repairs.map(|materialization| materialization.feature.object().to_owned()).collect(),
+                trigger: sharing.first().map(|materialization| materialization.trigger.clone()).unwrap_or_default(),
+            })
+        })
+    }
+
+    pub(super) fn run_table(&self, table: &Materialized, full: bool, job: &Job) -> Result<RefreshResult> {
+        let goal = if full { Goal::Rebuild } else { Goal::Advance { repairs: &table.repairs } };
+        let outcome = self.update_table(table, goal, &|| Ok(()), job)?;
+        Ok(RefreshResult {
+            table_name: table.record.name.clone(),
+            strategy: outcome.strategy,
+            reason: outcome.reason,
+            rows_written: outcome.rows_recomputed,
+            source_files_read: outcome.source_files_read,
+            source_version: outcome.source_version,
+            stale_ranges: as_ranges(&outcome.stale),
+            frozen_before: outcome.frozen_before.map(in_calendar),
+        })
+    }
+
+    /// Writes the table, then its online copies.
     pub(super) fn update_table(
         &self,
-        name: &FullName,
+        table: &Materialized,
         goal: Goal,
-        may_commit: &dyn Fn() -> Result<()>,
+        may_commit: &(dyn Fn() -> Result<()> + Sync),
         job: &Job,
     ) -> Result<Outcome> {
-        let (table, features) = self.registry.read(|session| {
-            let definition = |materialization: &Materialization| session.feature(&materialization.feature)?.on_table();
-            let features = session.materializations_in(name)?.iter().map(definition).collect::<Result<Vec<_>>>()?;
-            Ok((session.table(name)?, features))
-        })?;
-        let target = Target {
-            folder: &self.folder_of(&table),
-            is_new: false,
-            features: &features,
-            open_source: &|| self.open_source(&features[0].rows, job),
-            may_commit,
-        };
-        update(&target, goal, job).context(|| format!("updating `{name}`"))
+        let (name, folder) = (&table.record.name, self.folder_of(&table.record));
+        let subject = || format!("updating `{name}`");
+        let mut outcome =
+            self.write_values(&table.record, &table.features, false, goal, may_commit, job).context(subject)?;
+        if self.publish(name, job).context(subject)? && outcome.strategy == RefreshStrategy::NoRefresh {
+            (outcome.strategy, outcome.reason) =
+                (RefreshStrategy::Incremental, "the online store was behind".to_owned());
+        }
+        if outcome.committed.is_some_and(|version| version.is_multiple_of(UPKEEP_INTERVAL)) {
+            // The run has succeeded, and what is not removed now will be next time.
+            let _ = Table::open(&folder, None).and_then(|table| table.clean_up());
+            let _ = self.remove_abandoned_tables();
+        }
+        Ok(outcome)
+    }
+
+    pub(super) fn write_values(
+        &self,
+        table: &TableRecord,
+        features: &[TableFeature],
+        is_new: bool,
+        goal: Goal,
+        may_commit: &(dyn Fn() -> Result<()> + Sync),
+        job: &Job,
+    ) -> Result<Outcome> {
+        let open_source = || self.open_source(&features[0].rows, job);
+        let target = Target { folder: &self.folder_of(table), is_new, features, open_source: &open_source, may_commit };
+        match table.kind {
+            TableKind::Latest => update_latest(&target, matches!(goal, Goal::Rebuild), job),
+            _ => update(&target, goal, job),
+        }
     }
 }
 

@@ -53,7 +53,7 @@ impl Workspace {
         }
         let table = self.registry.write(|session| {
             let table = session.table(name)?;
-            if table.kind == TableKind::Offline {
+            if matches!(table.kind, TableKind::Offline | TableKind::Latest) {
                 refuse!(
                     "table `{name}` holds materialized features; it goes with the last `delete_materialized_feature`"
                 );
@@ -65,7 +65,12 @@ impl Workspace {
 
     fn show(&self, kind: ObjectKind, namespace: Option<&str>) -> Result<Frame> {
         let mut names: Vec<FullName> = self.registry.read(|session| match kind {
-            ObjectKind::Table => Ok(session.tables()?.into_iter().map(|table| table.name).collect()),
+            ObjectKind::Table => Ok(session
+                .tables()?
+                .into_iter()
+                .filter(|table| table.kind != TableKind::Latest)
+                .map(|table| table.name)
+                .collect()),
             ObjectKind::Function => Ok(session.functions()?.into_iter().map(|record| record.function.name).collect()),
         })?;
         names.retain(|name| namespace.is_none_or(|namespace| name.namespace() == namespace));

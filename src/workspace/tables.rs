@@ -1,6 +1,7 @@
 //! Writing, registering and reading tables by name.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use arrow::array::{RecordBatchIterator, RecordBatchReader};
 use uuid::Uuid;
@@ -11,9 +12,14 @@ use crate::definition::FullName;
 use crate::delta::{Table, WriteMode, read_parquet, sync_folder, write_rows};
 use crate::error::{Context, Error, Result, refuse};
 use crate::job::Job;
+use crate::online::OnlineTable;
 use crate::registry::{TableKind, TableRecord};
+use crate::time::age_of;
 
 const TABLES_FOLDER: &str = "tables";
+/// Marks a folder whose table has never been in the registry.
+const UNFINISHED: &str = "_unfinished";
+const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 86_400);
 
 pub enum TableRows {
     Stream(Box<dyn RecordBatchReader + Send>),
@@ -24,7 +30,17 @@ pub enum TableRows {
 pub(super) struct NewTable {
     pub record: TableRecord,
     pub folder: PathBuf,
-    pub is_kept: bool,
+    /// Where it has been published.
+    pub online: Option<OnlineTable>,
+    is_kept: bool,
+}
+
+impl NewTable {
+    pub fn keep(&mut self) {
+        self.is_kept = true;
+        // The marker is believed only of a folder that the registry does not name.
+        let _ = std::fs::remove_file(self.folder.join(UNFINISHED));
+    }
 }
 
 impl Drop for NewTable {
@@ -32,6 +48,7 @@ impl Drop for NewTable {
         if !self.is_kept {
             // A folder left behind is no table of the workspace.
             let _ = std::fs::remove_dir_all(&self.folder);
+            let _ = self.online.as_ref().map(|online| online.store.remove(&online.id));
         }
     }
 }
@@ -41,13 +58,26 @@ impl Workspace {
     pub(super) fn new_table(&self, name: FullName, kind: TableKind) -> Result<NewTable> {
         let location = Path::new(TABLES_FOLDER).join(Uuid::new_v4().simple().to_string());
         let record = TableRecord { name, kind, location, owner: self.settings.principal.clone() };
-        let table = NewTable { folder: self.folder_of(&record), record, is_kept: false };
+        let table = NewTable { folder: self.folder_of(&record), record, online: None, is_kept: false };
         let create = || {
             std::fs::create_dir_all(&table.folder)?;
+            std::fs::File::create(table.folder.join(UNFINISHED))?;
             table.folder.ancestors().skip(1).take(2).try_for_each(sync_folder)
         };
         create().context(|| format!("creating {}", table.folder.display()))?;
         Ok(table)
+    }
+
+    /// Removes the folders of first runs and first writes that were killed long ago.
+    pub(super) fn remove_abandoned_tables(&self) -> Result<()> {
+        let named: Vec<PathBuf> =
+            self.registry.read(|session| session.tables())?.iter().map(|table| self.folder_of(table)).collect();
+        for folder in std::fs::read_dir(self.folder.join(TABLES_FOLDER))?.flatten().map(|entry| entry.path()) {
+            if !named.contains(&folder) && age_of(&folder.join(UNFINISHED)).is_some_and(|age| age > ABANDONED_AFTER) {
+                std::fs::remove_dir_all(folder)?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn folder_of(&self, table: &TableRecord) -> PathBuf {
@@ -94,7 +124,7 @@ impl Workspace {
                 let mut table = self.new_table(name.clone(), TableKind::Managed)?;
                 write_rows(&table.folder, None, rows, mode, partition_by, job).context(subject)?;
                 let Some(winner) = self.insert_table_unless_taken(&table.record)? else {
-                    table.is_kept = true;
+                    table.keep();
                     return Ok(());
                 };
                 let Frame { schema, batches } = Table::open(&table.folder, None)?.read(job)?;
@@ -108,7 +138,7 @@ impl Workspace {
                 "table `{name}` exists; pass mode=\"append\" or mode=\"overwrite\""
             )));
         }
-        if existing.kind == TableKind::Offline {
+        if matches!(existing.kind, TableKind::Offline | TableKind::Latest) {
             refuse!("table `{name}` holds materialized features, and only a refresh or a backfill may write to it");
         }
         let folder = self.folder_of(&existing);

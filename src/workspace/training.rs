@@ -47,10 +47,7 @@ impl Catalog for Pinning<'_> {
     }
 
     fn function(&mut self, name: &FullName) -> Result<PythonFunction> {
-        match self.functions.iter().find(|function| &function.name == name) {
-            Some(function) => Ok(function.clone()),
-            None => self.workspace.registry.read(|session| session.function(name)),
-        }
+        self.workspace.function(name, self.functions)
     }
 
     fn stored(&mut self, feature: &Feature) -> Result<Option<StoredFeature>> {
@@ -60,24 +57,36 @@ impl Catalog for Pinning<'_> {
         let materialization = self.workspace.registry.read(|session| {
             // The name may have been given to another definition since.
             let is_registered = session.find_feature(name)?.is_some_and(|record| record.feature.is_same_as(feature));
-            Ok(session.materializations_of(name)?.pop().filter(|_| is_registered))
+            Ok(session.materializations_of(name)?.pop().filter(|found| is_registered && found.offline.is_some()))
         })?;
         let Some(materialization) = materialization else { return Ok(None) };
         let table = self.table(&materialization.table)?;
-        let TableState { features, through, .. } = TableState::of(&table)?;
-        let state = features.into_iter().find(|state| same_name(&state.name, feature.name()));
-        Ok(state.map(|state| StoredFeature {
+        let state = TableState::of(&table)?;
+        let emitting = state
+            .features
+            .iter()
+            .find(|stored| same_name(&stored.name, feature.name()))
+            .map(|stored| stored.emitting.clone());
+        Ok(emitting.map(|emitting| StoredFeature {
             table,
             state,
-            through,
+            emitting,
             reads_stale: self.materialized == Materialized::Always,
         }))
     }
 }
 
 impl Workspace {
+    /// A model's `own` functions come before the registry's.
+    pub(super) fn function(&self, name: &FullName, own: &[PythonFunction]) -> Result<PythonFunction> {
+        own.iter()
+            .find(|function| &function.name == name)
+            .cloned()
+            .map_or_else(|| self.registry.read(|session| session.function(name)), Ok)
+    }
+
     /// The features as given. Only those given by name need to be registered.
-    fn definitions(&self, features: &[FeatureRef]) -> Result<Vec<Feature>> {
+    pub(super) fn definitions(&self, features: &[FeatureRef]) -> Result<Vec<Feature>> {
         check_count(features, 0)?;
         let definition = |feature: &FeatureRef| match feature {
             FeatureRef::Name(name) => self.get_feature(name),
@@ -97,21 +106,14 @@ impl Workspace {
         self.bind_frame(frame, features, graph, shaping)
     }
 
-    /// The frame with those of a model's features that it lacks. With `at_now`, it needs no time columns.
-    pub fn with_features(&self, recipe: &str, mut frame: Frame, at_now: bool, job: &Job) -> Result<Frame> {
-        let Recipe { features, functions, times, .. } = Recipe::parse(recipe)?;
+    /// The frame with those of a model's features that it lacks.
+    pub fn with_features(&self, recipe: &str, frame: Frame, job: &Job) -> Result<Frame> {
+        let Recipe { features, functions, .. } = Recipe::parse(recipe)?;
         let graph = Graph::new(
             &features,
             &mut Pinning { functions: &functions, ..Pinning::new(self, Materialized::Fresh, job) },
         )?;
-        let mut added = Vec::new();
-        for name in times.into_iter().filter(|_| at_now) {
-            if !frame.schema.fields().iter().any(|field| same_name(field.name(), &name)) {
-                frame = frame.with_time(&name, job.now())?;
-                added.push(name);
-            }
-        }
-        self.bind_frame(frame, features, graph, Shaping { label: &[], exclude_columns: &added, overrides: true })?
+        self.bind_frame(frame, features, graph, Shaping { label: &[], exclude_columns: &[], overrides: true })?
             .load(job)
     }
 

@@ -14,6 +14,7 @@ use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
 use crate::materialize::Goal;
 use crate::registry::{Operation, Revocation};
+use crate::time::in_calendar;
 
 impl Workspace {
     pub(super) fn lease(&self, id: &str) -> Lease {
@@ -74,9 +75,9 @@ impl Workspace {
                 sharing.iter().map(|other| &other.feature).filter(|name| status.feature_full_names.contains(name));
             let features: Vec<String> = asked.map(|name| name.object().to_owned()).collect();
             let goal = Goal::Backfill { features: &features, ranges: &operation.ranges };
-            let outcome = self.update_table(table, goal, &holds_lease, &job)?;
+            let outcome = self.update_table(&self.materialized(table)?, goal, &holds_lease, &job)?;
             status.offline_rows_written += outcome.rows_recomputed;
-            status.frozen_before = status.frozen_before.max(outcome.frozen_before);
+            status.frozen_before = status.frozen_before.max(outcome.frozen_before.map(in_calendar));
         }
         Ok(())
     }

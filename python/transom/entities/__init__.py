@@ -12,6 +12,7 @@ from transom.entities._materialization import (
     TableTrigger,
     Trigger,
 )
+from transom.entities._online import FeatureSpec, OnlineStore, OnlineStoreConfig
 from transom.entities._operators import (
     ApproxCountDistinct,
     ApproxPercentile,
@@ -58,6 +59,7 @@ __all__ = [
     "DataSource",
     "DeltaTableSource",
     "Feature",
+    "FeatureSpec",
     "FeatureViewSource",
     "FieldDefinition",
     "First",
@@ -70,6 +72,8 @@ __all__ = [
     "Max",
     "Min",
     "OfflineStoreConfig",
+    "OnlineStore",
+    "OnlineStoreConfig",
     "Operator",
     "RefreshResult",
     "RefreshStrategy",

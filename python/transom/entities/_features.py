@@ -1,9 +1,11 @@
 """Features and their functions."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
+from transom._json import dumps
 from transom.entities._definition import Definition
 from transom.entities._operators import Operator
 from transom.entities._sources import DataSource
@@ -61,6 +63,10 @@ class Feature(Definition):
     @property
     def is_registered(self) -> bool:
         return self.full_name is not None
+
+    @functools.cached_property
+    def _json(self) -> str:
+        return dumps(self)
 
     def clone(self, new_name: str | None = None) -> "Feature":
         """An unregistered copy, under `new_name` if one is given."""

@@ -1,9 +1,10 @@
 """What a materialization is asked with, and what it and its runs report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from transom.entities._backfill import BackfillRange
 from transom.entities._definition import Choice, Definition
 
 
@@ -44,7 +45,10 @@ class TableTrigger(Trigger):
 
 @dataclass(frozen=True)
 class MaterializedFeature:
-    """One feature in one store. `materialized_through` is the end of its latest window."""
+    """One feature in one store.
+
+    `materialized_through` is the end of its latest window. `last_error` is why its last triggered run failed.
+    """
 
     materialized_feature_id: str
     feature_name: str
@@ -53,6 +57,7 @@ class MaterializedFeature:
     last_materialization_time: datetime | None
     materialized_through: datetime | None
     latest_backfill_operation: str | None
+    last_error: str | None
     trigger: Trigger
     tags: Mapping[str, str] | None
     budget_policy_id: str | None
@@ -66,7 +71,11 @@ class RefreshStrategy(Choice):
 
 @dataclass(frozen=True)
 class RefreshResult:
-    """What one run did to one table. Stored values whose windows start before `frozen_before` are frozen."""
+    """What one run did to one table.
+
+    A backfill of `stale_ranges` repairs what is still stale. Stored values whose windows start before `frozen_before`
+    are frozen.
+    """
 
     table_name: str
     strategy: RefreshStrategy
@@ -74,4 +83,5 @@ class RefreshResult:
     rows_written: int
     source_files_read: int
     source_version: int
+    stale_ranges: Sequence[BackfillRange]
     frozen_before: datetime | None

@@ -1,0 +1,5 @@
+import sys
+
+from transom._cli import main
+
+sys.exit(main())

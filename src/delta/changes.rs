@@ -1,0 +1,137 @@
+//! The files that commits have added and removed, read from the log with no change data feed.
+
+use std::collections::{BTreeMap, HashMap};
+
+use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
+
+use super::table::log_entry;
+use super::{DataFile, Table};
+use crate::columns::wider_type;
+use crate::error::Result;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Action {
+    add: Option<FileAction>,
+    pub remove: Option<FileAction>,
+    meta_data: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct FileAction {
+    pub path: String,
+    data_change: bool,
+    size: Option<u64>,
+    stats: Option<String>,
+    partition_values: Option<HashMap<String, Option<String>>>,
+    deletion_vector: Option<Map<String, Value>>,
+}
+
+/// A file, and how many more times its rows are in the table than they were: negative if it was removed.
+pub type FileChange = (DataFile, i64);
+
+pub(super) fn actions_of(table: &Table, version: u64) -> Result<Vec<Action>> {
+    let entry = std::fs::read(log_entry(&table.folder, version))?;
+    Ok(serde_json::Deserializer::from_slice(&entry).into_iter().collect::<Result<_, _>>()?)
+}
+
+impl Table {
+    /// The net change since `version`, without compaction, which moves rows and changes none.
+    ///
+    /// `None` if that cannot be told: the log has been cleaned, or one of `columns` now means something else.
+    /// With `may_widen`, an integer or a float that has grown wider means the same.
+    pub fn changes_since(&self, version: u64, columns: &[usize], may_widen: bool) -> Option<Vec<FileChange>> {
+        let mut net: BTreeMap<String, FileChange> = BTreeMap::new();
+        let mut described: HashMap<String, DataFile> = HashMap::new();
+        let mut before = None;
+        let mut is_redefined = false;
+        (version <= self.version()).then_some(())?;
+        for commit in version + 1..=self.version() {
+            for Action { add, remove, meta_data } in actions_of(self, commit).ok()? {
+                is_redefined |= meta_data.is_some();
+                for (action, count) in add.map(|add| (add, 1)).into_iter().chain(remove.map(|remove| (remove, -1))) {
+                    let (changes_data, is_complete) = (action.data_change, action.partition_values.is_some());
+                    let mut file = action.into_file().ok()?;
+                    if count > 0 {
+                        described.insert(file.path.clone(), file.clone());
+                    } else if changes_data {
+                        // A `remove` has no statistics, and need not have partition values.
+                        if !described.contains_key(&file.path) && before.is_none() {
+                            let old = before.insert(Table::open(&self.folder, Some(version)));
+                            let files = old.iter().flat_map(|old| old.files().unwrap_or_default());
+                            described.extend(files.map(|file| (file.path.clone(), file.clone())));
+                        }
+                        match described.get(&file.path) {
+                            Some(added) => {
+                                (file.stats, file.partition_values) =
+                                    (added.stats.clone(), added.partition_values.clone())
+                            }
+                            None if is_complete || self.partition_columns().is_empty() => {}
+                            None => return None,
+                        }
+                    }
+                    if changes_data {
+                        net.entry(file.identity()).or_insert((file, 0)).1 += count;
+                    }
+                }
+            }
+        }
+        if is_redefined {
+            let before = before.unwrap_or_else(|| Table::open(&self.folder, Some(version))).ok()?;
+            columns.iter().all(|&column| self.means_the_same_in(&before, column, may_widen)).then_some(())?;
+        }
+        Some(net.into_values().filter(|(_, count)| *count != 0).collect())
+    }
+
+    fn means_the_same_in(&self, before: &Table, column: usize, may_widen: bool) -> bool {
+        let now = &self.stored[column];
+        before.stored.find(now.name()).is_some_and(|(_, was)| {
+            let (old, new) = (was.data_type(), now.data_type());
+            let is_widened =
+                may_widen && (new.is_integer() || new.is_floating()) && wider_type(old, new).as_ref() == Some(new);
+            (old == new || is_widened)
+                && was.metadata() == now.metadata()
+                && before.is_partition_column(was) == self.is_partition_column(now)
+        })
+    }
+
+    /// Whether the file is still on disk, as one that has been vacuumed is not.
+    pub fn can_read(&self, file: &DataFile) -> bool {
+        self.path_of(file).is_ok_and(|path| path.exists())
+    }
+}
+
+impl FileAction {
+    fn into_file(self) -> Result<DataFile> {
+        let vector = self
+            .deletion_vector
+            .map(|parts| Value::Object(parts.into_iter().filter(|(_, part)| !part.is_null()).collect()));
+        let descriptor = |vector: &Value| {
+            let (text, number) = (|key| vector[key].as_str().unwrap_or_default(), |key| vector[key].as_i64());
+            let (offset, size) =
+                (number("offset").map(|offset| offset as i32), number("sizeInBytes").unwrap_or(0) as i32);
+            DeletionVectorDescriptor::try_new(
+                text("storageType").parse()?,
+                text("pathOrInlineDv"),
+                offset,
+                size,
+                number("cardinality").unwrap_or(0),
+            )
+        };
+        let partitions = self.partition_values.into_iter().flatten();
+        Ok(DataFile {
+            path: self.path,
+            bytes: self.size.unwrap_or(0),
+            rows: None,
+            modified: 0,
+            stats: self.stats,
+            partition_values: partitions.filter_map(|(column, value)| Some((column, value?))).collect(),
+            deletions: vector.as_ref().map(descriptor).transpose()?.map(Into::into).unwrap_or_default(),
+            deletion_vector: vector,
+        })
+    }
+}

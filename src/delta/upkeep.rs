@@ -1,0 +1,63 @@
+//! Removes what a table no longer needs, once its retention periods have passed by the machine's clock.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
+
+use deltalake::protocol::checkpoints::cleanup_expired_logs_for;
+
+use super::Table;
+use super::changes::actions_of;
+use super::table::{log_entry, log_store};
+use crate::error::{Error, Result};
+use crate::runtime::pools;
+use crate::time::{age_of, real_now};
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+impl Table {
+    /// Removes old log entries, and the data files that were replaced long ago or never committed.
+    pub fn clean_up(&self) -> Result<()> {
+        let properties = self.snapshot.table_properties();
+        let file_retention = properties.deleted_file_retention_duration.unwrap_or(7 * DAY);
+        self.vacuum(file_retention)?;
+        // The log must go on telling which files were replaced lately.
+        let log_retention = properties.log_retention_duration.unwrap_or(30 * DAY).max(file_retention);
+        let cutoff = (real_now() / 1000).saturating_sub_unsigned(log_retention.as_millis() as u64);
+        let store = log_store(&self.folder)?;
+        let cleaned = pools()?.io.block_on(cleanup_expired_logs_for(self.version(), &*store, cutoff, None));
+        cleaned.map(drop).map_err(|error| Error::Failed(error.to_string()))
+    }
+
+    fn vacuum(&self, retention: Duration) -> Result<()> {
+        let live: HashSet<&str> = self.files()?.iter().map(|file| file.path.as_str()).collect();
+        // Whatever the retention, a young file may belong to a job that has yet to commit.
+        let mut unused = old_data_files(&self.folder, retention.max(DAY), |name| live.contains(name));
+        let is_recent = |version: &u64| age_of(&log_entry(&self.folder, *version)).is_some_and(|age| age < retention);
+        for version in (0..=self.version()).rev().take_while(is_recent) {
+            if unused.is_empty() {
+                break;
+            }
+            actions_of(self, version)?
+                .into_iter()
+                .filter_map(|action| action.remove)
+                .for_each(|remove| _ = unused.remove(&remove.path));
+        }
+        Ok(unused.iter().try_for_each(|name| std::fs::remove_file(self.folder.join(name)))?)
+    }
+}
+
+/// The Parquet files directly in `folder` that are older than `age` and not in use. Only plain names are listed,
+/// since others are spelt differently in the log.
+pub fn old_data_files(folder: &Path, age: Duration, is_used: impl Fn(&str) -> bool) -> HashSet<String> {
+    let names = std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    let is_plain =
+        |name: &str| name.ends_with(".parquet") && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    names
+        .filter(|name| is_plain(name) && !is_used(name) && age_of(&folder.join(name)).is_some_and(|found| found > age))
+        .collect()
+}

@@ -1,0 +1,45 @@
+//! Online stores: each entity's latest values, by key. They are a copy, which can always be published again.
+
+mod cast;
+mod embedded;
+mod plan;
+mod pool;
+mod postgres;
+mod publication;
+mod tls;
+mod value;
+mod value_arrow;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use plan::{Lookups, OnlinePlan, OnlineTable};
+pub use publication::{Header, Publication};
+pub use value::Value;
+
+use crate::error::Result;
+
+/// What a lookup finds: the header that the rows were published with, and a row or none for each key.
+pub type Found = (Arc<Header>, Vec<Option<Vec<u8>>>);
+
+/// Tables of byte keys and byte values. `table` is an id that Transom made.
+pub trait Store: Send + Sync {
+    /// Replaces the whole table at once, unless what is there is at least as new.
+    fn publish(&self, table: &str, publication: &Publication) -> Result<()>;
+
+    /// Reads from one publication. `None` if the table has none.
+    fn lookup(&self, table: &str, keys: &[&[u8]]) -> Result<Option<Found>>;
+
+    fn remove(&self, table: &str) -> Result<()>;
+
+    /// Makes the store ready for use, or says why it cannot be used.
+    fn prepare(&self) -> Result<()>;
+}
+
+/// The store at `url`, or with none the one embedded in the workspace. It connects when it is first used.
+pub fn open_store(id: &str, url: Option<&str>, workspace: &Path) -> Result<Arc<dyn Store>> {
+    Ok(match url {
+        Some(url) => Arc::new(postgres::Postgres::new(url, workspace)?),
+        None => Arc::new(embedded::Embedded::new(workspace.join("online").join(id))),
+    })
+}

@@ -1,0 +1,199 @@
+//! A store in PostgreSQL. All tables share two of the database's, and a publication is one transaction.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+use postgres::binary_copy::BinaryCopyInWriter;
+use postgres::config::Host;
+use postgres::error::SqlState;
+use postgres::types::Type;
+use postgres::{Client, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use url::Url;
+
+use super::pool::Pool;
+use super::{Found, Header, Publication, Store, tls};
+use crate::error::{Error, Result, refuse};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The lock keeps two first users from racing to create the tables.
+const CREATE: &str = "BEGIN; SELECT pg_advisory_xact_lock(hashtext('transom_online'));
+    CREATE TABLE IF NOT EXISTS transom_online_tables (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL UNIQUE, header text);
+    CREATE TABLE IF NOT EXISTS transom_online_rows (
+        table_id bigint NOT NULL, key bytea NOT NULL, value bytea NOT NULL, PRIMARY KEY (table_id, key));
+    COMMIT";
+
+/// One statement, so that the header and the rows are of one publication. Position 0 is the header.
+const LOOKUP: &str = "WITH found AS (SELECT id, header FROM transom_online_tables WHERE name = $1)
+    SELECT 0::bigint, convert_to(header, 'UTF8') FROM found
+    UNION ALL
+    SELECT position, (SELECT value FROM transom_online_rows WHERE table_id = found.id AND key = wanted.key)
+    FROM found, unnest($2::bytea[]) WITH ORDINALITY AS wanted (key, position)";
+
+pub struct Postgres {
+    config: Config,
+    tls: MakeRustlsConnect,
+    /// Where the server is, for messages.
+    address: String,
+    /// Sets this workspace's tables apart from those of a copy of it.
+    instance: String,
+    idle: Pool<Client>,
+    /// By table, the last header seen, as text and parsed.
+    headers: Mutex<HashMap<String, (Vec<u8>, Arc<Header>)>>,
+}
+
+impl Postgres {
+    /// No message repeats the URL, which might hold a password.
+    pub fn new(url: &str, workspace: &Path) -> Result<Self> {
+        let Some(mut url) = Url::parse(url).ok().filter(|url| ["postgresql", "postgres"].contains(&url.scheme()))
+        else {
+            refuse!("url must be None, for the embedded store, or of the form postgresql://user@host:port/database");
+        };
+        let mut options: HashMap<String, String> = url.query_pairs().into_owned().collect();
+        if url.password().is_some() || options.keys().any(|key| key.to_lowercase().contains("password")) {
+            refuse!("url must not hold a password, since it is stored; set PGPASSWORD in the environment instead");
+        }
+        let (sslmode, root_certificates) = (options.remove("sslmode"), options.remove("sslrootcert"));
+        let others = url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| !pair.starts_with("sslmode=") && !pair.starts_with("sslrootcert="));
+        let others = others.collect::<Vec<_>>().join("&");
+        url.set_query(Some(others.as_str()).filter(|others| !others.is_empty()));
+        let mut config: Config =
+            url.as_str().parse().map_err(|error| Error::Invalid(format!("url is not valid: {}", describe(&error))))?;
+        let is_local = |host: &Host| match host {
+            Host::Tcp(name) => {
+                name == "localhost" || name.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+            }
+            Host::Unix(_) => true,
+        };
+        let is_near =
+            config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(std::net::IpAddr::is_loopback);
+        let (mode, tls) = tls::connector(
+            sslmode.as_deref().unwrap_or(if is_near { "prefer" } else { "verify-full" }),
+            root_certificates.as_deref(),
+        )?;
+        config.ssl_mode(mode).application_name("transom").tcp_user_timeout(3 * TIMEOUT);
+        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(TIMEOUT));
+        let address = format!("{}:{}", url.host_str().unwrap_or("localhost"), url.port().unwrap_or(5432));
+        // A copy has another inode and birth time, and a folder that is moved keeps both.
+        let folder = workspace.metadata()?;
+        let born = folder.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+        let instance = format!("{:x}-{:x}", folder.ino(), born.as_nanos());
+        Ok(Self { config, tls, address, instance, idle: Pool::default(), headers: Mutex::default() })
+    }
+
+    fn name_of(&self, table: &str) -> String {
+        format!("{}/{table}", self.instance)
+    }
+
+    /// Every use is safe to repeat, so one that fails on a pooled connection is tried again on a new one.
+    fn with_client<T>(&self, work: impl Fn(&mut Client) -> Result<T, postgres::Error>) -> Result<T> {
+        let attempt = |mut client: Client| work(&mut client).inspect(|_| self.idle.give_back(client));
+        if let Some(Ok(result)) = self.idle.take().map(attempt) {
+            return Ok(result);
+        }
+        let mut config = self.config.clone();
+        if let Ok(password) = std::env::var("PGPASSWORD") {
+            config.password(password);
+        }
+        config.connect(self.tls.clone()).and_then(attempt).map_err(|error| {
+            let cause = describe(&error);
+            let hint = if cause.contains("password") { "; the password comes from PGPASSWORD" } else { "" };
+            Error::Failed(format!("PostgreSQL at {}: {cause}{hint}", self.address))
+        })
+    }
+
+    fn header(&self, table: &str, text: Vec<u8>) -> Result<Arc<Header>> {
+        let mut headers = self.headers.lock();
+        if headers.get(table).is_none_or(|(known, _)| *known != text) {
+            let header = Arc::new(Header::parse(&String::from_utf8_lossy(&text))?);
+            headers.insert(table.to_owned(), (text, header));
+        }
+        Ok(headers[table].1.clone())
+    }
+}
+
+fn describe(error: &postgres::Error) -> String {
+    std::error::Error::source(error).map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
+}
+
+fn is_missing_table(error: &postgres::Error) -> bool {
+    error.code() == Some(&SqlState::UNDEFINED_TABLE)
+}
+
+impl Store for Postgres {
+    fn publish(&self, table: &str, publication: &Publication) -> Result<()> {
+        self.prepare()?;
+        let (name, header) = (self.name_of(table), serde_json::to_string(&publication.header)?);
+        self.with_client(|client| {
+            let mut transaction = client.transaction()?;
+            // A publisher that is paused must not hold the table for ever.
+            transaction.batch_execute("SET LOCAL idle_in_transaction_session_timeout = '30s'; SET LOCAL lock_timeout = '5min'")?;
+            let claim = "INSERT INTO transom_online_tables (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING id, header";
+            let existing = transaction.query_one(claim, &[&name])?;
+            let (id, existing): (i64, Option<&str>) = (existing.try_get(0)?, existing.try_get(1)?);
+            if existing.and_then(|text| Header::parse(text).ok()).is_none_or(|existing| publication.header.supersedes(&existing)) {
+                transaction.execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&id])?;
+                let copy = transaction.copy_in("COPY transom_online_rows (table_id, key, value) FROM STDIN BINARY")?;
+                let mut copy = BinaryCopyInWriter::new(copy, &[Type::INT8, Type::BYTEA, Type::BYTEA]);
+                publication.rows.iter().try_for_each(|(key, value)| copy.write(&[&id, key, value]))?;
+                copy.finish()?;
+                transaction.execute("UPDATE transom_online_tables SET header = $2 WHERE id = $1", &[&id, &header])?;
+            }
+            transaction.commit()
+        })
+    }
+
+    fn lookup(&self, table: &str, keys: &[&[u8]]) -> Result<Option<Found>> {
+        let name = self.name_of(table);
+        let mut found = self.with_client(|client| {
+            let mut found: Vec<Option<Vec<u8>>> = vec![None; keys.len() + 1];
+            match client.query_typed(LOOKUP, &[(&name, Type::TEXT), (&keys, Type::BYTEA_ARRAY)]) {
+                Err(error) if is_missing_table(&error) => {}
+                rows => {
+                    for row in rows? {
+                        found[row.try_get::<_, i64>(0)? as usize] = row.try_get(1)?;
+                    }
+                }
+            }
+            Ok(found)
+        })?;
+        found.remove(0).map(|header| Ok((self.header(table, header)?, found))).transpose()
+    }
+
+    fn remove(&self, table: &str) -> Result<()> {
+        let name = self.name_of(table);
+        self.with_client(|client| {
+            let mut transaction = client.transaction()?;
+            let removed = match transaction
+                .query_opt("DELETE FROM transom_online_tables WHERE name = $1 RETURNING id", &[&name])
+            {
+                Err(error) if is_missing_table(&error) => return Ok(()),
+                removed => removed?,
+            };
+            if let Some(row) = removed {
+                transaction
+                    .execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&row.try_get::<_, i64>(0)?])?;
+            }
+            transaction.commit()
+        })
+    }
+
+    fn prepare(&self) -> Result<()> {
+        self.with_client(|client| {
+            // A role that may not create tables can still use those that are there.
+            let exists: bool =
+                client.query_one("SELECT to_regclass('transom_online_rows') IS NOT NULL", &[])?.try_get(0)?;
+            if exists { Ok(()) } else { client.batch_execute(CREATE) }
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! Online stores, feature specs, tokens, and what the scheduler remembers of each table.
+
+use serde::{Deserialize, Serialize};
+use serde_json::to_string;
+
+use super::Session;
+use crate::definition::{FeatureSpec, FullName, OnlineStore};
+use crate::error::{Error, Result, did_you_mean};
+use crate::time::Micros;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoreRecord {
+    pub id: String,
+    pub store: OnlineStore,
+    pub owner: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SpecRecord {
+    pub spec: FeatureSpec,
+    pub owner: String,
+}
+
+/// The token itself is never stored, only its hash.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TokenRecord {
+    pub id: String,
+    pub principal: String,
+    pub created: Micros,
+}
+
+/// One row per table, whatever the number of runs.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RunRecord {
+    /// When a trigger last ran the table.
+    pub attempted: Micros,
+    /// How many runs in a row have failed, and why the last did.
+    pub failure: Option<(u32, String)>,
+}
+
+impl Session<'_> {
+    pub fn find_store(&self, name: &str) -> Result<Option<StoreRecord>> {
+        Ok(self.records("SELECT record FROM online_stores WHERE key = ?", [name.to_lowercase()])?.pop())
+    }
+
+    pub fn store(&self, name: &str) -> Result<StoreRecord> {
+        let hint = || did_you_mean(name, self.texts("SELECT key FROM online_stores", []).unwrap_or_default());
+        let missing = || {
+            Error::NotFound(format!("there is no online store `{name}`.{} Make one with `create_online_store`", hint()))
+        };
+        self.find_store(name)?.ok_or_else(missing)
+    }
+
+    pub fn stores(&self) -> Result<Vec<StoreRecord>> {
+        self.records("SELECT record FROM online_stores ORDER BY key", [])
+    }
+
+    pub fn insert_store(&self, record: &StoreRecord) -> Result<()> {
+        self.execute("INSERT INTO online_stores VALUES (?, ?)", [record.store.name.to_lowercase(), to_string(record)?])
+    }
+
+    pub fn delete_store(&self, name: &str) -> Result<()> {
+        self.execute("DELETE FROM online_stores WHERE key = ?", [name.to_lowercase()])
+    }
+
+    pub fn find_spec(&self, name: &FullName) -> Result<Option<FeatureSpec>> {
+        let records: Vec<SpecRecord> = self.records("SELECT record FROM feature_specs WHERE key = ?", [name.key()])?;
+        Ok(records.into_iter().next().map(|record| record.spec))
+    }
+
+    pub fn spec(&self, name: &FullName) -> Result<FeatureSpec> {
+        let way_out = " Make it with `create_feature_spec`.";
+        self.find_spec(name)?
+            .ok_or_else(|| self.missing("feature spec", name, "SELECT key FROM feature_specs", way_out))
+    }
+
+    pub fn specs(&self) -> Result<Vec<FeatureSpec>> {
+        let records: Vec<SpecRecord> = self.records("SELECT record FROM feature_specs ORDER BY key", [])?;
+        Ok(records.into_iter().map(|record| record.spec).collect())
+    }
+
+    pub fn insert_spec(&self, record: &SpecRecord) -> Result<()> {
+        self.execute("INSERT INTO feature_specs VALUES (?, ?)", [record.spec.name.key(), to_string(record)?])
+    }
+
+    pub fn delete_spec(&self, name: &FullName) -> Result<()> {
+        self.execute("DELETE FROM feature_specs WHERE key = ?", [name.key()])
+    }
+
+    pub fn token_hashes(&self) -> Result<Vec<String>> {
+        self.texts("SELECT hash FROM tokens", [])
+    }
+
+    pub fn tokens(&self) -> Result<Vec<TokenRecord>> {
+        self.records("SELECT record FROM tokens ORDER BY rowid", [])
+    }
+
+    pub fn insert_token(&self, hash: &str, record: &TokenRecord) -> Result<()> {
+        self.execute("INSERT INTO tokens VALUES (?, ?, ?)", [&record.id, hash, &to_string(record)?])
+    }
+
+    pub fn delete_token(&self, id: &str) -> Result<()> {
+        self.execute("DELETE FROM tokens WHERE id = ?", [id])
+    }
+
+    pub fn last_run(&self, table: &FullName) -> Result<Option<RunRecord>> {
+        Ok(self.records("SELECT record FROM runs WHERE table_key = ?", [table.key()])?.pop())
+    }
+
+    /// Does nothing if the table has been deleted meanwhile.
+    pub fn put_run(&self, table: &FullName, record: &RunRecord) -> Result<()> {
+        let statement = "INSERT INTO runs SELECT key, ?2 FROM tables WHERE key = ?1
+                         ON CONFLICT (table_key) DO UPDATE SET record = excluded.record";
+        self.execute(statement, [table.key(), to_string(record)?])
+    }
+}

@@ -1,0 +1,129 @@
+//! Request bodies in, and values out.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use chrono::NaiveDate;
+use serde::ser::{Error as _, SerializeMap};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value as Json};
+
+use crate::definition::same_name;
+use crate::error::{Error, Result, refuse};
+use crate::online::Value;
+use crate::time::instant_text;
+
+#[derive(Deserialize)]
+pub struct Body {
+    dataframe_records: Option<Vec<Map<String, Json>>>,
+    dataframe_split: Option<Split>,
+}
+
+#[derive(Deserialize)]
+struct Split {
+    columns: Vec<String>,
+    data: Vec<Vec<Json>>,
+}
+
+impl Body {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        serde_json::from_slice(bytes).map_err(|error| Error::Invalid(format!("the body is not valid: {error}")))
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.dataframe_records.as_ref().map_or(0, Vec::len)
+            + self.dataframe_split.as_ref().map_or(0, |split| split.data.len())
+    }
+
+    /// Each row's value for each of `inputs`.
+    pub fn rows(&self, inputs: &[String]) -> Result<Vec<Vec<Value>>> {
+        let find = |row: usize, columns: &mut dyn Iterator<Item = (&String, &Json)>, name: &String| {
+            let mut found = columns.filter(|(column, _)| same_name(column, name));
+            match (found.next(), found.next()) {
+                (Some((_, value)), None) => Ok(from_json(value)),
+                (None, _) => refuse!("row {row} has no `{name}`"),
+                _ => refuse!("row {row} has `{name}` twice (letter case is ignored)"),
+            }
+        };
+        match (&self.dataframe_records, &self.dataframe_split) {
+            (Some(records), None) => records
+                .iter()
+                .enumerate()
+                .map(|(row, record)| inputs.iter().map(|name| find(row, &mut record.iter(), name)).collect())
+                .collect(),
+            (None, Some(Split { columns, data })) => {
+                let positions: Vec<Vec<usize>> = inputs
+                    .iter()
+                    .map(|name| (0..columns.len()).filter(|&at| same_name(&columns[at], name)).take(2).collect())
+                    .collect();
+                let values = |(row, cells): (usize, &Vec<Json>)| {
+                    if cells.len() != columns.len() {
+                        refuse!("row {row} has {} values for {} columns", cells.len(), columns.len());
+                    }
+                    inputs
+                        .iter()
+                        .zip(&positions)
+                        .map(|(name, at)| find(row, &mut at.iter().map(|&at| (&columns[at], &cells[at])), name))
+                        .collect()
+                };
+                data.iter().enumerate().map(values).collect()
+            }
+            _ => refuse!("the body must have exactly one of dataframe_records and dataframe_split"),
+        }
+    }
+}
+
+fn from_json(json: &Json) -> Value {
+    match json {
+        Json::Null => Value::Null,
+        Json::Bool(value) => Value::Bool(*value),
+        Json::Number(number) => {
+            number.as_i64().map(Value::Int).or_else(|| number.as_f64().map(Value::Float)).unwrap_or(Value::Null)
+        }
+        Json::String(text) => Value::Text(text.clone()),
+        // No key or request column is nested, so only the kind matters, for the error.
+        Json::Array(_) => Value::List(Vec::new()),
+        Json::Object(_) => Value::Struct(Vec::new()),
+    }
+}
+
+/// An object with its keys in the order given.
+pub struct Object<'a>(pub Vec<(&'a str, &'a Value)>);
+
+impl Serialize for Object<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(self.0.iter().copied())
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => out.serialize_none(),
+            Self::Bool(value) => out.serialize_bool(*value),
+            Self::Int(value) => out.serialize_i64(*value),
+            Self::Float(value) if value.is_finite() => out.serialize_f64(*value),
+            // JSON has no such numbers, and null would be another value.
+            Self::Float(value) => out.serialize_str(&value.to_string().replace("inf", "Infinity")),
+            Self::Decimal(digits, scale) => {
+                RawValue::from_string(Self::decimal_text(*digits, *scale)).map_err(S::Error::custom)?.serialize(out)
+            }
+            Self::Text(text) => out.serialize_str(text),
+            Self::Bytes(bytes) => out.serialize_str(&BASE64.encode(bytes)),
+            Self::Date(days) => NaiveDate::from_epoch_days(*days).serialize(out),
+            Self::Time(time) => out.serialize_str(&instant_text(*time)),
+            Self::List(items) => items.serialize(out),
+            Self::Struct(fields) => out.collect_map(fields.iter().map(|(name, value)| (name, value))),
+            Self::Map(entries) => {
+                let mut object = out.serialize_map(Some(entries.len()))?;
+                for (key, value) in entries {
+                    match serde_json::to_value(key).map_err(S::Error::custom)? {
+                        Json::String(key) => object.serialize_entry(&key, value)?,
+                        key => object.serialize_entry(&key.to_string(), value)?,
+                    }
+                }
+                object.end()
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Counters, in Prometheus's text format.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+/// In seconds.
+const LATENCY_BOUNDS: [f64; 9] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0, f64::INFINITY];
+
+#[derive(Default)]
+pub struct Metrics(Mutex<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    by_status: BTreeMap<u16, u64>,
+    within_bound: [u64; LATENCY_BOUNDS.len()],
+    seconds: f64,
+    runs_succeeded: usize,
+    runs_failed: usize,
+}
+
+impl Metrics {
+    pub fn count_request(&self, status: u16, took: Duration) {
+        let mut counts = self.0.lock();
+        *counts.by_status.entry(status).or_default() += 1;
+        counts.seconds += took.as_secs_f64();
+        counts
+            .within_bound
+            .iter_mut()
+            .zip(LATENCY_BOUNDS)
+            .for_each(|(count, bound)| *count += u64::from(took.as_secs_f64() <= bound));
+    }
+
+    pub fn count_runs(&self, succeeded: usize, failed: usize) {
+        let mut counts = self.0.lock();
+        counts.runs_succeeded += succeeded;
+        counts.runs_failed += failed;
+    }
+
+    pub fn render(&self) -> String {
+        let counts = self.0.lock();
+        let mut lines = vec!["# TYPE transom_requests_total counter".to_owned()];
+        lines.extend(
+            counts
+                .by_status
+                .iter()
+                .map(|(status, count)| format!("transom_requests_total{{status=\"{status}\"}} {count}")),
+        );
+        lines.push("# TYPE transom_request_seconds histogram".to_owned());
+        for (bound, count) in LATENCY_BOUNDS.iter().zip(counts.within_bound) {
+            lines.push(format!(
+                "transom_request_seconds_bucket{{le=\"{}\"}} {count}",
+                bound.to_string().replace("inf", "+Inf")
+            ));
+        }
+        lines.extend([
+            format!("transom_request_seconds_sum {}", counts.seconds),
+            format!("transom_request_seconds_count {}", counts.by_status.values().sum::<u64>()),
+            "# TYPE transom_runs_total counter".to_owned(),
+            format!("transom_runs_total{{outcome=\"succeeded\"}} {}", counts.runs_succeeded),
+            format!("transom_runs_total{{outcome=\"failed\"}} {}\n", counts.runs_failed),
+        ]);
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,102 @@
+//! `transom serve`: the HTTP endpoint for feature specs, and the loop that runs the triggers.
+
+mod http;
+mod json;
+mod metrics;
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::Metrics;
+
+use crate::error::{Error, Result, without_panics};
+use crate::job::Job;
+use crate::runtime::STACK_BYTES;
+use crate::time::{instant_text, real_now};
+use crate::workspace::Workspace;
+
+const TICK: Duration = Duration::from_secs(1);
+const STOP_CHECK: Duration = Duration::from_millis(50);
+/// How long requests under way are given once a stop is asked for.
+const GRACE: Duration = Duration::from_secs(5);
+
+struct Server {
+    workspace: Arc<Workspace>,
+    metrics: Metrics,
+}
+
+/// Serves until `job` is stopped. `on_ready` is told the address, which matters when `port` is 0.
+pub fn serve(
+    workspace: Arc<Workspace>,
+    host: &str,
+    port: u16,
+    on_ready: impl FnOnce(SocketAddr),
+    job: &Job,
+) -> Result<()> {
+    let listener = TcpListener::bind((host, port))
+        .map_err(|error| Error::Failed(format!("cannot listen on {host}:{port}: {error}")))?;
+    listener.set_nonblocking(true)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .max_blocking_threads(16)
+        .enable_all()
+        .build()?;
+    let _alive = workspace.announce_scheduler()?;
+    let server = Arc::new(Server { workspace, metrics: Metrics::default() });
+    on_ready(listener.local_addr()?);
+    let served = std::thread::scope(|scope| {
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || server.run_triggers(job))?;
+        let served = runtime.block_on(answer_until_stopped(listener, server.clone(), job.clone()));
+        job.stop();
+        served
+    });
+    runtime.shutdown_timeout(GRACE);
+    Ok(served?)
+}
+
+async fn answer_until_stopped(listener: TcpListener, server: Arc<Server>, job: Job) -> std::io::Result<()> {
+    use axum::serve::ListenerExt;
+    let stopped = |job: Job| async move {
+        while job.check().is_ok() {
+            tokio::time::sleep(STOP_CHECK).await;
+        }
+    };
+    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
+    let answering = tokio::spawn(
+        axum::serve(listener, http::routes(server)).with_graceful_shutdown(stopped(job.clone())).into_future(),
+    );
+    stopped(job).await;
+    // A client that never finishes its request must not keep the server alive.
+    tokio::time::timeout(GRACE, answering).await.map_or(Ok(()), |joined| joined?)
+}
+
+impl Server {
+    fn run_triggers(&self, job: &Job) {
+        while job.check().is_ok() {
+            match without_panics(|| self.workspace.run_pending(&job.at(real_now()))) {
+                Ok(pending) => {
+                    self.metrics.count_runs(pending.results.len(), pending.failures.len());
+                    pending.results.iter().for_each(|result| {
+                        log(&format!("{}: {}; {} rows", result.table_name, result.reason, result.rows_written))
+                    });
+                    pending
+                        .failures
+                        .iter()
+                        .for_each(|failure| log(&format!("a run failed and will be retried: {failure}")));
+                }
+                Err(Error::Interrupted) => {}
+                Err(error) => log(&format!("the triggers could not be checked: {error}")),
+            }
+            (0..TICK.div_duration_f32(STOP_CHECK) as u32)
+                .take_while(|_| job.check().is_ok())
+                .for_each(|_| std::thread::sleep(STOP_CHECK));
+        }
+    }
+}
+
+fn log(message: &str) {
+    use std::io::Write;
+    // A closed log must not stop the server.
+    let _ = writeln!(std::io::stderr(), "{} {message}", instant_text(real_now()));
+}

@@ -1,0 +1,140 @@
+//! Online stores, and publishing to them.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::Workspace;
+use crate::definition::{FullName, OnlineStore, TableFeature, same_name};
+use crate::delta::Table;
+use crate::error::{Context, Error, Result, listed, refuse};
+use crate::job::Job;
+use crate::materialize::{Current, Summary};
+use crate::online::{OnlineTable, Publication, Store, open_store};
+use crate::registry::{Session, StoreRecord, TableRecord};
+
+/// An online table, and the features that it should hold.
+pub(super) type Outlet = (OnlineTable, Vec<TableFeature>);
+
+impl Workspace {
+    /// Creating the same store again returns what is there.
+    pub fn create_online_store(&self, store: OnlineStore) -> Result<OnlineStore> {
+        store.validate()?;
+        let existing = |session: &Session| match session.find_store(&store.name)? {
+            Some(existing) if (&existing.store.url, &existing.store.capacity) != (&store.url, &store.capacity) => {
+                Err(Error::AlreadyExists(format!("online store `{}` exists with another url or capacity", store.name)))
+            }
+            existing => Ok(existing.map(|record| record.store)),
+        };
+        let record = StoreRecord {
+            id: Uuid::new_v4().simple().to_string(),
+            store: store.clone(),
+            owner: self.settings.principal.clone(),
+        };
+        let opened = open_store(&record.id, store.url.as_deref(), &self.folder)?;
+        if store.url.is_some() && self.registry.read(existing)?.is_none() {
+            opened.prepare().context(|| format!("online store `{}`", store.name))?;
+        }
+        self.registry.write(|session| {
+            existing(session)?.map_or_else(|| session.insert_store(&record).map(|()| store.clone()), Ok)
+        })
+    }
+
+    pub fn get_online_store(&self, name: &str) -> Result<Option<OnlineStore>> {
+        Ok(self.registry.read(|session| session.find_store(name))?.map(|record| record.store))
+    }
+
+    pub fn list_online_stores(&self) -> Result<Vec<OnlineStore>> {
+        Ok(self.registry.read(|session| session.stores())?.into_iter().map(|record| record.store).collect())
+    }
+
+    pub fn delete_online_store(&self, name: &str) -> Result<()> {
+        self.registry.write(|session| {
+            session.store(name)?;
+            let all = session.materializations()?;
+            let held = all.iter().filter(|other| {
+                other.online.as_ref().is_some_and(|online| same_name(&online.config.online_store_name, name))
+            });
+            match listed(held.map(|materialization| &materialization.feature)) {
+                held if held.is_empty() => session.delete_store(name),
+                held => refuse!("online store `{name}` holds {held}; delete those materializations first"),
+            }
+        })
+    }
+
+    pub(super) fn online_table(&self, session: &Session, table: &TableRecord, store_name: &str) -> Result<OnlineTable> {
+        let record = session.store(store_name)?;
+        let mut stores = self.stores.lock();
+        let store: Arc<dyn Store> = match stores.get(&record.id) {
+            Some(store) => store.clone(),
+            None => open_store(&record.id, record.store.url.as_deref(), &self.folder)?,
+        };
+        stores.insert(record.id, store.clone());
+        let id = table.location.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(OnlineTable { store, store_name: record.store.name, id, materialized: table.name.clone() })
+    }
+
+    /// Where a materialized table is published.
+    pub(super) fn outlets(&self, name: &FullName) -> Result<Vec<Outlet>> {
+        self.registry.read(|session| {
+            let mut outlets: Vec<Outlet> = Vec::new();
+            for materialization in session.materializations_in(name)? {
+                let Some(store) = materialization.online.map(|online| online.config.online_store_name) else {
+                    continue;
+                };
+                let feature = session.feature(&materialization.feature)?.on_table()?;
+                match outlets.iter_mut().find(|(table, _)| same_name(&table.store_name, &store)) {
+                    Some((_, features)) => features.push(feature),
+                    None => outlets.push((self.online_table(session, &session.table(name)?, &store)?, vec![feature])),
+                }
+            }
+            Ok(outlets)
+        })
+    }
+
+    /// Brings a materialized table's online tables up to date, and says whether any was not. It is safe to repeat.
+    pub(super) fn publish(&self, name: &FullName, job: &Job) -> Result<bool> {
+        let outlets = self.outlets(name)?;
+        if outlets.is_empty() {
+            return Ok(false);
+        }
+        let table = self.open_table(name, None)?;
+        let mut has_published = false;
+        for outlet in &outlets {
+            has_published |= publish_to(outlet, &table, job)?;
+        }
+        // A deletion that ran meanwhile could not remove what was not there yet.
+        let remaining = if has_published { self.outlets(name)? } else { return Ok(false) };
+        for (online, _) in outlets
+            .iter()
+            .filter(|(online, _)| !remaining.iter().any(|(other, _)| other.store_name == online.store_name))
+        {
+            online.store.remove(&online.id)?;
+        }
+        Ok(true)
+    }
+}
+
+pub(super) fn is_published((online, features): &Outlet, summary: &Summary) -> Result<bool> {
+    let names = || features.iter().map(|feature| &feature.name);
+    let found = online.store.lookup(&online.id, &[])?;
+    Ok(found.is_some_and(|(header, _)| {
+        header.content == summary.content && header.features.iter().map(|feature| &feature.name).eq(names())
+    }))
+}
+
+pub(super) fn publish_to(outlet: &Outlet, table: &Table, job: &Job) -> Result<bool> {
+    let ((online, features), summary) = (outlet, Summary::of(table)?);
+    // If the store cannot be read, publishing either mends that or gives the cause.
+    if is_published(outlet, &summary).unwrap_or(false) {
+        return Ok(false);
+    }
+    let publication =
+        Publication::new(Current::of(table, features, &job.part(0.0))?, table.version(), summary.content)?;
+    job.check()?;
+    online
+        .store
+        .publish(&online.id, &publication)
+        .context(|| format!("publishing to the online store `{}`", online.store_name))?;
+    Ok(true)
+}

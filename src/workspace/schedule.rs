@@ -1,0 +1,124 @@
+//! Runs the tables whose triggers say that they are due.
+
+use std::fs::{File, TryLockError};
+
+use serde::Serialize;
+
+use super::Workspace;
+use super::online_stores::is_published;
+use super::runs::{Materialized, tables_of};
+use crate::definition::{FullName, OperatorKind, RefreshResult, TableFeature, Trigger, next_firing};
+use crate::error::{Error, Result, without_panics};
+use crate::job::Job;
+use crate::materialize::Summary;
+use crate::registry::RunRecord;
+use crate::time::{HOUR, MINUTE, Micros};
+
+/// No `TableTrigger` runs aggregations more often, or takes shorter windows.
+pub(super) const SHORTEST_THROTTLE: Micros = 5 * MINUTE;
+
+#[derive(Default, Serialize)]
+pub struct Pending {
+    pub results: Vec<RefreshResult>,
+    pub failures: Vec<String>,
+}
+
+/// A lock on a file, which its holder's death releases.
+pub struct Turn(File);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // Closing would not be enough while a forked child has the file open.
+        let _ = self.0.unlock();
+    }
+}
+
+impl Workspace {
+    /// A table that fails is recorded and left to its back-off, and the others still run.
+    pub fn run_pending(&self, job: &Job) -> Result<Pending> {
+        self.settle_lost_backfills()?;
+        let mut pending = Pending::default();
+        for table in self.registry.read(|session| Ok(tables_of(&session.materializations()?)))? {
+            match self.run_if_due(&table, job) {
+                Ok(result) => pending.results.extend(result),
+                Err(Error::Interrupted) => return Err(Error::Interrupted),
+                Err(error) => pending.failures.push(error.cause()),
+            }
+        }
+        Ok(pending)
+    }
+
+    fn run_if_due(&self, name: &FullName, job: &Job) -> Result<Option<RefreshResult>> {
+        let table = match self.materialized(name) {
+            Err(Error::NotFound(_)) => return Ok(None),
+            table => table?,
+        };
+        // Whether it is due is asked only with the turn in hand, so that two schedulers never both think so.
+        let turn = File::open(self.folder_of(&table.record)).ok().map(Turn);
+        if turn.as_ref().is_some_and(|turn| matches!(turn.0.try_lock(), Err(TryLockError::WouldBlock))) {
+            return Ok(None);
+        }
+        let last = self.registry.read(|session| session.last_run(name))?;
+        let failures = last.as_ref().and_then(|last| last.failure.as_ref()).map_or(0, |(count, _)| *count);
+        let is_due = match &last {
+            Some(last) if failures > 0 => job.now() >= last.attempted + (MINUTE << (failures - 1).min(6)).min(HOUR),
+            // If it cannot be told, the run will say why.
+            _ => self.is_due(&table, last.as_ref().map_or(Micros::MIN, |last| last.attempted), job).unwrap_or(true),
+        };
+        if !is_due {
+            return Ok(None);
+        }
+        let result = without_panics(|| self.run_table(&table, false, job));
+        let failure = match &result {
+            Err(Error::Interrupted) => return Err(Error::Interrupted),
+            result => result.as_ref().err().map(|error| (failures + 1, error.cause())),
+        };
+        self.registry.write(|session| session.put_run(name, &RunRecord { attempted: job.now(), failure }))?;
+        result.map(Some)
+    }
+
+    fn is_due(&self, table: &Materialized, attempted: Micros, job: &Job) -> Result<bool> {
+        let summary = Summary::of(&self.open_table(&table.record.name, None)?)?;
+        let (now, last) = (job.now(), summary.last_run.max(attempted));
+        let has_work = summary.next_due.is_some_and(|due| due <= now);
+        let is_triggered = match &table.trigger {
+            Trigger::CronSchedule { quartz_cron_expression: Some(expression), timezone_id, .. } => {
+                next_firing(expression, timezone_id, last)?.is_some_and(|firing| firing <= now)
+            }
+            Trigger::CronSchedule { .. } => has_work,
+            Trigger::TableTrigger => {
+                let is_throttled = throttle(&table.features).is_some_and(|throttle| now < last + throttle);
+                !is_throttled
+                    && (has_work || self.open_source(&table.features[0].rows, job)?.version() != summary.checked)
+            }
+        };
+        // A run or a backfill may have died between its commit and its publication.
+        let is_behind = |outlet| !is_published(outlet, &summary).unwrap_or(false);
+        Ok(is_triggered || self.outlets(&table.record.name)?.iter().any(is_behind))
+    }
+
+    fn scheduler_file(&self) -> std::io::Result<Turn> {
+        File::open(&self.folder).map(Turn)
+    }
+
+    /// Tells others, for as long as the result lives, that the triggers are being run.
+    pub fn announce_scheduler(&self) -> Result<Turn> {
+        let turn = self.scheduler_file()?;
+        Ok(turn.0.lock_shared().map(|()| turn)?)
+    }
+
+    pub fn has_scheduler(&self) -> bool {
+        self.scheduler_file().is_ok_and(|turn| matches!(turn.0.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+}
+
+/// The least time between two runs: half the shortest window. Column selections have none.
+fn throttle(features: &[TableFeature]) -> Option<Micros> {
+    let aggregations = features.iter().filter(|feature| feature.operator.kind != OperatorKind::Selection);
+    aggregations.map(|feature| (trigger_length(feature) / 2).max(SHORTEST_THROTTLE)).min()
+}
+
+/// A window's length, or the slide of a lifetime one.
+pub(super) fn trigger_length(feature: &TableFeature) -> Micros {
+    feature.window.window_duration.unwrap_or(feature.window.grid().period)
+}
