@@ -40,7 +40,7 @@ impl Workspace {
                 Ok((order, missing))
             })?;
             let groups = order.group_by_table(&missing);
-            groups.iter().try_for_each(|group| self.check_source(&order, group, job))?;
+            self.check_sources(&order, &groups, job)?;
             let part = job.part(1.0 / groups.len().max(1) as f64);
             let mut tables =
                 groups.iter().map(|group| self.first_run(&order, group, &part)).collect::<Result<Vec<_>>>()?;
@@ -69,12 +69,18 @@ impl Workspace {
         }
     }
 
-    fn check_source(&self, order: &Order, group: &Group, job: &Job) -> Result<()> {
-        if self.open_source(&order.features[group[0]].1.rows, job)?.rows.program.reads_clock() {
+    fn check_sources(&self, order: &Order, groups: &[Group], job: &Job) -> Result<()> {
+        let mut timed = Vec::new();
+        for group in groups {
+            if self.open_source(&order.features[group[0]].1.rows, job)?.rows.program.reads_clock() {
+                timed.extend(group.iter().map(|&member| &order.features[member].0.name));
+            }
+        }
+        if !timed.is_empty() {
             refuse!(
                 "the source of {} reads the clock, as `current_date()` does, so its rows would change with no commit. \
                  It can be trained on, but not materialized",
-                listed(group.iter().map(|&member| &order.features[member].0.name))
+                listed(timed)
             );
         }
         Ok(())
