@@ -1,21 +1,29 @@
 //! Spark SQL on DataFusion: an expression gives Spark's answer or an error, never another answer.
-#![allow(unused)]
+//!
+//! `syntax` parses text into a tree, `translate` types it by Spark's ANSI rules against a `scope`, and `typed` holds
+//! the resulting DataFusion expression and runs it. `program` and `query` apply expressions to tables.
 
-use std::sync::Arc;
+mod arithmetic;
+mod cast;
+mod coerce;
+mod functions;
+mod logic;
+mod program;
+mod query;
+mod rows;
+mod scope;
+mod syntax;
+mod translate;
+mod typed;
+mod values;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::DataType;
+pub use program::{RowEvaluator, RowProgram, check_fragments};
+pub use query::Query;
+use syntax::Parser;
 
-use crate::columns::Frame;
 use crate::definition::{FullName, PythonFunction};
-use crate::delta::Table;
-use crate::error::{Error, Result};
-use crate::job::Job;
-use crate::time::Micros;
-
-fn pending<T>() -> Result<T> {
-    Err(Error::Failed("not written yet".into()))
-}
+use crate::error::{Context, Result, refuse};
 
 pub enum Statement {
     Query(Box<Query>),
@@ -42,8 +50,6 @@ pub enum ObjectKind {
     Function,
 }
 
-pub struct Query;
-
 /// The parts of `SELECT ... FROM one_table [WHERE ...]`, as the user wrote them. `*` alone is no transformation.
 pub struct SourceQuery {
     pub table: FullName,
@@ -52,78 +58,29 @@ pub struct SourceQuery {
 }
 
 pub fn parse_statement(text: &str) -> Result<Statement> {
-    pending()
+    Parser::whole(text, Parser::statement)
 }
 
 pub fn parse_source_query(text: &str) -> Result<SourceQuery> {
-    pending()
+    const FORM: &str = "a source's query is `SELECT ... FROM one_table [WHERE ...]`";
+    let Statement::Query(query) = parse_statement(text).context(|| FORM)? else { refuse!("{FORM}") };
+    let mut select = query.select;
+    let Some(table) = select.table.take() else { refuse!("{FORM}, and this one has no FROM") };
+    if select.distinct || !select.order.is_empty() || select.limit.is_some() || select.offset > 0 {
+        refuse!("{FORM}, with no DISTINCT, ORDER BY, LIMIT or OFFSET");
+    }
+    // A source does not keep the alias, so its fragments could not be read again.
+    let mut nodes = select.items.iter().chain(select.filter.iter().map(|(filter, _)| filter));
+    if let Some(alias) = select.alias.as_ref().filter(|alias| nodes.any(|node| node.is_qualified_by(alias))) {
+        refuse!("{FORM}: write its columns without the table alias `{alias}`");
+    }
+    let transformation = Some(select.items_text).filter(|items| items != "*");
+    let filter = select.filter.map(|(_, text)| text);
+    check_fragments(filter.as_deref(), transformation.as_deref())?;
+    Ok(SourceQuery { table, transformation, filter })
 }
 
 /// A Spark type such as `BIGINT` or `decimal(10,2)`. It reads back whatever `columns::type_name` writes.
 pub fn parse_type(text: &str) -> Result<DataType> {
-    Ok(match text {
-        "double" => DataType::Float64,
-        _ => return pending(),
-    })
-}
-
-/// Checks all that can be checked of a source's fragments without its table.
-pub fn check_fragments(filter: Option<&str>, transformation: Option<&str>) -> Result<()> {
-    Ok(())
-}
-
-impl Query {
-    pub fn run(&self, open: &dyn Fn(&FullName) -> Result<Arc<Table>>, job: &Job) -> Result<Frame> {
-        pending()
-    }
-}
-
-/// `SELECT {transformation} FROM table WHERE {filter}`, checked against the table's columns. It is `Send + Sync`.
-pub struct RowProgram(Fields);
-
-/// Some of a program's outputs, ready to run on batches from any thread.
-pub struct RowEvaluator(Vec<usize>);
-
-impl RowProgram {
-    /// With neither fragment, it passes the columns through and costs nothing.
-    pub fn compile(
-        table: &FullName,
-        columns: &Fields,
-        filter: Option<&str>,
-        transformation: Option<&str>,
-        now: Micros,
-    ) -> Result<Self> {
-        if filter.or(transformation).is_some() { pending() } else { Ok(Self(columns.clone())) }
-    }
-
-    /// The output columns, in the types of `columns::canonical_type` (or a timestamp without zone).
-    pub fn fields(&self) -> &Fields {
-        &self.0
-    }
-
-    /// The table's column, if `output` is just that column under any name.
-    pub fn stored_column(&self, output: usize) -> Option<usize> {
-        Some(output)
-    }
-
-    /// Whether its rows can change with no commit, as with `current_date()`.
-    pub fn reads_clock(&self) -> bool {
-        false
-    }
-
-    /// Computes the filter and only `outputs`, which may repeat.
-    pub fn evaluator(&self, outputs: &[usize]) -> Result<RowEvaluator> {
-        Ok(RowEvaluator(outputs.to_vec()))
-    }
-}
-
-impl RowEvaluator {
-    /// The table's columns that `apply` takes, in order.
-    pub fn inputs(&self) -> &[usize] {
-        &self.0
-    }
-
-    pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        Ok(batch.clone())
-    }
+    Parser::whole(text, Parser::data_type)
 }

@@ -1,0 +1,202 @@
+//! Spark's grammar. General SQL parsers differ from it in precedence, escapes and literals, and so in answers.
+
+mod expression;
+mod literal;
+mod primary;
+mod select;
+mod statement;
+mod tokens;
+mod types;
+
+use std::ops::Range;
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+pub use select::Select;
+use tokens::{Token, tokenize};
+
+use crate::definition::same_name;
+use crate::error::{Error, Result, refuse};
+
+const MAX_BYTES: usize = 1 << 20;
+/// It keeps every recursion over a tree, here and in DataFusion, well inside a thread's stack.
+const MAX_DEPTH: usize = 200;
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub kind: Kind,
+    pub children: Vec<Node>,
+    /// Where it is in the text that it was parsed from.
+    pub span: Range<usize>,
+    depth: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Kind {
+    Literal(ScalarValue),
+    /// A column, perhaps with a table before it and struct fields after it.
+    Name(Vec<String>),
+    Field(String),
+    /// A function's name in lower case.
+    Function(String),
+    Operator(&'static str),
+    Cast {
+        target: DataType,
+        lenient: bool,
+    },
+    Alias(String),
+    Star {
+        qualifier: Vec<String>,
+        except: Vec<String>,
+    },
+}
+
+impl Node {
+    /// The name that Spark gives the expression as a column or a struct field, if it takes one from the text.
+    pub fn name(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Alias(name) | Kind::Field(name) => Some(name),
+            Kind::Name(parts) => parts.last().map(String::as_str),
+            _ => None,
+        }
+    }
+
+    pub fn is_qualified_by(&self, table: &str) -> bool {
+        let qualifier = match &self.kind {
+            Kind::Name(parts) if parts.len() > 1 => parts.first(),
+            Kind::Star { qualifier, .. } => qualifier.first(),
+            _ => None,
+        };
+        qualifier.is_some_and(|first| same_name(first, table))
+            || self.children.iter().any(|child| child.is_qualified_by(table))
+    }
+}
+
+pub struct Parser<'a> {
+    text: &'a str,
+    tokens: Vec<(Token<'a>, Range<usize>)>,
+    position: usize,
+    nesting: usize,
+}
+
+impl<'a> Parser<'a> {
+    /// Reads all of `text` by one rule.
+    pub fn whole<T>(text: &'a str, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if text.len() > MAX_BYTES {
+            refuse!("the SQL is {} bytes long, and the limit is {MAX_BYTES}", text.len());
+        }
+        let mut parser = Self { text, tokens: tokenize(text)?, position: 0, nesting: 0 };
+        let parsed = rule(&mut parser)?;
+        match parser.peek(0) {
+            None => Ok(parsed),
+            Some(Token::Symbol(";")) => refuse!("`;` and a second statement are not allowed here"),
+            Some(_) => Err(parser.unexpected("the end")),
+        }
+    }
+
+    fn peek(&self, ahead: usize) -> Option<&Token<'a>> {
+        self.tokens.get(self.position + ahead).map(|(token, _)| token)
+    }
+
+    /// Whether the next tokens are these keywords and symbols, which spaces separate.
+    fn sees(&self, phrase: &str) -> bool {
+        phrase.split(' ').enumerate().all(|(ahead, wanted)| match self.peek(ahead) {
+            Some(Token::Word(found) | Token::Symbol(found)) => found.eq_ignore_ascii_case(wanted),
+            _ => false,
+        })
+    }
+
+    fn eat(&mut self, phrase: &str) -> bool {
+        let found = self.sees(phrase);
+        if found {
+            self.position += phrase.split(' ').count();
+        }
+        found
+    }
+
+    fn eat_any(&mut self, phrases: &[&'static str]) -> Option<&'static str> {
+        phrases.iter().copied().find(|phrase| self.eat(phrase))
+    }
+
+    fn require(&mut self, phrase: &str) -> Result<()> {
+        if self.eat(phrase) { Ok(()) } else { Err(self.unexpected(&format!("`{phrase}`"))) }
+    }
+
+    fn unexpected(&self, wanted: &str) -> Error {
+        Error::Invalid(match &self.text[self.start()..] {
+            "" => format!("SQL syntax error: expected {wanted}, but the text ends"),
+            rest => format!("SQL syntax error: expected {wanted} at `{rest:.40}`"),
+        })
+    }
+
+    /// Where the next token starts.
+    fn start(&self) -> usize {
+        self.tokens.get(self.position).map_or(self.text.len(), |(_, span)| span.start)
+    }
+
+    fn span_from(&self, start: usize) -> Range<usize> {
+        start..self.tokens[..self.position].last().map_or(start, |(_, span)| span.end)
+    }
+
+    fn identifier(&mut self) -> Result<String> {
+        let name = match self.peek(0) {
+            Some(Token::Word(word)) => word.to_string(),
+            Some(Token::Quoted(name)) => name.clone(),
+            _ => return Err(self.unexpected("a name")),
+        };
+        self.position += 1;
+        Ok(name)
+    }
+
+    /// Adjacent string literals are one.
+    fn string(&mut self) -> Result<String> {
+        let mut parts = Vec::new();
+        while let Some(Token::Text(part)) = self.peek(0) {
+            parts.push(part.clone());
+            self.position += 1;
+        }
+        if parts.is_empty() { Err(self.unexpected("a string")) } else { Ok(parts.concat()) }
+    }
+
+    fn whole_number<T: std::str::FromStr>(&mut self) -> Result<T> {
+        let number = if let Some(Token::Number(digits)) = self.peek(0) { digits.parse().ok() } else { None };
+        let number = number.ok_or_else(|| self.unexpected("a whole number in range"))?;
+        self.position += 1;
+        Ok(number)
+    }
+
+    fn separated<T>(&mut self, separator: &str, mut rule: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![rule(self)?];
+        while self.eat(separator) {
+            items.push(rule(self)?);
+        }
+        Ok(items)
+    }
+
+    fn in_parentheses<T>(&mut self, rule: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.require("(")?;
+        let items = if self.sees(")") { Vec::new() } else { self.separated(",", rule)? };
+        self.require(")").map(|()| items)
+    }
+
+    fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.nesting += 1;
+        check_depth(self.nesting)?;
+        let parsed = rule(self);
+        self.nesting -= 1;
+        parsed
+    }
+
+    fn node(&self, start: usize, kind: Kind, children: Vec<Node>) -> Result<Node> {
+        let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
+        check_depth(depth)?;
+        Ok(Node { kind, children, span: self.span_from(start), depth })
+    }
+}
+
+fn check_depth(depth: usize) -> Result<()> {
+    if depth > MAX_DEPTH {
+        refuse!("the SQL nests or chains operators more than {MAX_DEPTH} deep: split or regroup the expression");
+    }
+    Ok(())
+}

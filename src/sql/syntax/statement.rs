@@ -1,0 +1,116 @@
+//! Whole statements.
+
+use arrow::datatypes::DataType;
+
+use super::Parser;
+use super::tokens::Token;
+use crate::columns::type_name;
+use crate::definition::{FullName, Parameter, PythonFunction, check_distinct};
+use crate::error::{Error, Result, refuse};
+use crate::sql::{ObjectKind, Query, Statement};
+
+impl Parser<'_> {
+    pub fn statement(&mut self) -> Result<Statement> {
+        let statement = if self.sees("SELECT") {
+            Statement::Query(Box::new(Query { text: self.text.to_owned(), select: self.select()? }))
+        } else if let Some(phrase) = self.eat_any(&["CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"]) {
+            self.create_function(phrase != "CREATE FUNCTION")?
+        } else if let Some(phrase) = self.eat_any(&["DROP TABLE", "DROP FUNCTION"]) {
+            Statement::Drop { kind: kind_in(phrase), if_exists: self.eat("IF EXISTS"), name: self.full_name()? }
+        } else if let Some(phrase) = self.eat_any(&["SHOW TABLES", "SHOW FUNCTIONS", "SHOW USER FUNCTIONS"]) {
+            let namespace = self.eat_any(&["IN", "FROM"]).map(|_| self.namespace()).transpose()?;
+            Statement::Show { kind: kind_in(phrase), namespace }
+        } else {
+            refuse!(
+                "the statement `{:.40}` is not supported: the statements are SELECT from one table (with no WITH), \
+                 CREATE FUNCTION, DROP TABLE, DROP FUNCTION, SHOW TABLES and SHOW FUNCTIONS",
+                &self.text[self.start()..]
+            )
+        };
+        let mut is_closed = false;
+        while self.eat(";") {
+            is_closed = true;
+        }
+        if is_closed && self.peek(0).is_some() {
+            refuse!("a second statement is not allowed: run one at a time");
+        }
+        Ok(statement)
+    }
+
+    fn namespace(&mut self) -> Result<String> {
+        match &self.separated(".", Self::identifier)?[..] {
+            [schema] => FullName::namespace_of("main", schema),
+            [catalog, schema] => FullName::namespace_of(catalog, schema),
+            parts => refuse!("`{}` is not a schema: write `catalog.schema`", parts.join(".")),
+        }
+    }
+
+    fn create_function(&mut self, or_replace: bool) -> Result<Statement> {
+        let if_not_exists = self.eat("IF NOT EXISTS");
+        if or_replace && if_not_exists {
+            refuse!("CREATE FUNCTION takes OR REPLACE or IF NOT EXISTS, not both");
+        }
+        let name = self.full_name()?;
+        let parameters = self.in_parentheses(Self::parameter)?;
+        check_distinct(&format!("the parameters of `{name}`"), parameters.iter().map(|parameter| &parameter.name))?;
+        self.require("RETURNS")?;
+        let returns = self.scalar_type()?;
+        let (mut is_python, mut dependencies) = (false, Vec::new());
+        let clauses = ["LANGUAGE PYTHON", "DETERMINISTIC", "NOT DETERMINISTIC", "COMMENT", "ENVIRONMENT"];
+        while let Some(clause) = self.eat_any(&clauses) {
+            match clause {
+                "LANGUAGE PYTHON" => is_python = true,
+                "COMMENT" => drop(self.string()?),
+                "ENVIRONMENT" => dependencies = self.in_parentheses(Self::environment_setting)?.concat(),
+                _ => {}
+            }
+        }
+        if !is_python {
+            refuse!("function `{name}` needs LANGUAGE PYTHON after its return type: no other language is supported");
+        }
+        self.require("AS")?;
+        let Some(&Token::Body(body)) = self.peek(0) else {
+            return Err(self.unexpected("a body between `$$` and `$$`"));
+        };
+        self.position += 1;
+        let function = PythonFunction { name, parameters, returns, body: body.to_owned(), dependencies };
+        Ok(Statement::CreateFunction { function, or_replace, if_not_exists })
+    }
+
+    /// A default is never used, since a feature binds every parameter.
+    fn parameter(&mut self) -> Result<Parameter> {
+        let parameter = Parameter { name: self.identifier()?, data_type: self.scalar_type()? };
+        if self.eat("DEFAULT") {
+            self.expression()?;
+        }
+        if self.eat("COMMENT") {
+            self.string()?;
+        }
+        Ok(parameter)
+    }
+
+    fn scalar_type(&mut self) -> Result<String> {
+        let data_type = self.data_type()?;
+        if data_type.is_nested() || data_type == DataType::Null {
+            refuse!("a function takes and returns scalar types only, not {}", type_name(&data_type));
+        }
+        Ok(type_name(&data_type))
+    }
+
+    /// The requirements that the setting lists.
+    fn environment_setting(&mut self) -> Result<Vec<String>> {
+        let Some(setting) = self.eat_any(&["dependencies =", "environment_version ="]) else {
+            return Err(self.unexpected("`dependencies =` or `environment_version =`"));
+        };
+        let value = self.string()?;
+        if setting != "dependencies =" {
+            return Ok(Vec::new());
+        }
+        let wrong = |_| Error::Invalid(r#"dependencies must be a JSON list of strings, such as '["numpy"]'"#.into());
+        serde_json::from_str(&value).map_err(wrong)
+    }
+}
+
+fn kind_in(phrase: &str) -> ObjectKind {
+    if phrase.contains("TABLE") { ObjectKind::Table } else { ObjectKind::Function }
+}
