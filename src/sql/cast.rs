@@ -96,7 +96,7 @@ pub fn struct_field(structs: &ArrayRef, position: usize) -> Result<ArrayRef> {
 }
 
 /// A scalar as Spark's cast to a string gives it.
-fn text_of(row: &Row, data_type: &DataType) -> Result<String> {
+pub fn text_of(row: &Row, data_type: &DataType) -> Result<String> {
     Ok(match data_type {
         Float32 => float_text(row.float(0) as f32),
         Float64 => float_text(row.float(0)),

@@ -125,6 +125,8 @@ pub fn unify(values: Vec<Typed>) -> Result<(Vec<Typed>, DataType)> {
 pub fn implicit_cast(value: Typed, wanted: &DataType) -> Result<Typed> {
     let is_allowed = match (&value.data_type, wanted) {
         (Null, _) => true,
+        // Many functions of strings have another meaning for bytes.
+        (Binary, Utf8) => false,
         (Utf8, other) | (other, Utf8) => !other.is_nested() && !is_interval(other),
         (given, _) => {
             given == wanted

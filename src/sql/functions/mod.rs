@@ -2,8 +2,14 @@
 
 mod arrays;
 mod conditionals;
+mod dates;
+mod encodings;
+mod instants;
+mod json;
 mod lookups;
 mod math;
+mod patterns;
+mod strings;
 
 use std::ops::RangeInclusive;
 
@@ -25,7 +31,18 @@ type Function = (&'static str, RangeInclusive<usize>, Build);
 
 const MANY: usize = usize::MAX;
 
-const FAMILIES: &[&[Function]] = &[arrays::FUNCTIONS, conditionals::FUNCTIONS, lookups::FUNCTIONS, math::FUNCTIONS];
+const FAMILIES: &[&[Function]] = &[
+    arrays::FUNCTIONS,
+    conditionals::FUNCTIONS,
+    dates::FUNCTIONS,
+    encodings::FUNCTIONS,
+    instants::FUNCTIONS,
+    json::FUNCTIONS,
+    lookups::FUNCTIONS,
+    math::FUNCTIONS,
+    patterns::FUNCTIONS,
+    strings::FUNCTIONS,
+];
 
 /// Functions that get a better reason than being unknown.
 const REFUSED: [(&str, &str); 4] = [

@@ -4,7 +4,10 @@
 //! [`Error::Invalid`] is a value whose answer in Spark cannot be matched, and is never hidden.
 
 pub mod calendar;
+pub mod java_regex;
+pub mod json;
 pub mod numbers;
+pub mod time_pattern;
 pub mod zones;
 
 use crate::error::Error;
