@@ -5,8 +5,8 @@ import random
 from decimal import Decimal
 
 import pyarrow as pa
-from reference import OPERATORS, Definition, Window
-from support import DAY, HOUR, MINUTE, SECOND, day
+from reference import LISTS, OPERATORS, STATISTICS, Definition, Window
+from support import DAY, HOUR, MINUTE, SECOND, TIMESTAMP, at, day, frame
 
 KEYS = [
     (pa.string(), ["a", "", "A", "ab", "é", "a key longer than twelve bytes"]),
@@ -23,6 +23,32 @@ KEYS = [
 ]
 INPUTS = {"x": pa.float64(), "n": pa.int64(), "price": pa.decimal128(12, 2), "ratio": pa.float32()}
 PERIODS = 30
+
+NESTED = ["Count", "First", "Last", *LISTS]
+ORDERED = [*NESTED, "Min", "Max", "ApproxCountDistinct"]
+TEMPORAL = [*ORDERED, "ApproxPercentile"]
+# Each column's type, the operators that fit it, and so few values that they repeat within a window.
+COLUMNS = {
+    "double": (pa.float64(), OPERATORS, [0.1, 0.2, -7.3, 1e3 / 3, 0.0, 99.5]),
+    "text": (pa.string(), ORDERED, ["", "Z", "a", "ab", "é", "longer than twelve bytes", "longer than twelve bytez"]),
+    "record": (
+        pa.struct({"a": pa.int32(), "b": pa.string()}),
+        NESTED,
+        [{"a": a, "b": b} for a in (None, -1, 1) for b in (None, "x")],
+    ),
+    "long": (pa.int64(), OPERATORS, [0, 1, -1, 3, 2**53, 2**53 + 1, -(2**53)]),
+    "flag": (pa.bool_(), ORDERED, [False, True]),
+    "moment": (TIMESTAMP, TEMPORAL, [at(time) for time in (-1, 0, day(0), day(0) + 1, -150_000 * DAY)]),
+    "money": (pa.decimal128(9, 2), OPERATORS, [Decimal(text) for text in ("0.00", "-0.01", "0.01", "1.10", "-99.99")]),
+    "blob": (pa.binary(), ORDERED, [b"", b"\x00", b"\x00\x00", b"\x7f", b"\xff\xfe"]),
+    "items": (pa.list_(pa.int64()), NESTED, [[], [None], [1], [1, None], [1, 2], [2]]),
+    "extreme": (pa.float32(), OPERATORS, [0.5, -2.0, 3.25, 8.0, 0.0, math.nan, math.inf, -math.inf]),
+    "date": (pa.date32(), TEMPORAL, [at(n * DAY).date() for n in (-400, -1, 0, 1, 20_000)]),
+    "lookup": (pa.map_(pa.string(), pa.int64()), NESTED, [[], [("a", 1)], [("a", 2)], [("a", 2), ("b", None)]]),
+    "byte": (pa.int8(), OPERATORS, [-128, -1, 0, 1, 127]),
+    "wide": (pa.decimal128(30, 4), OPERATORS, [Decimal(f"{n}.0001") for n in (0, -3, 2**64, 2**65, -(2**66))]),
+}
+WINDOWS = ["tumbling", "sliding", "lifetime", "rolling"]
 
 
 class Case:
@@ -54,7 +80,7 @@ class Case:
         rng = self.random
         delay, settling = (self._sometimes(rng.randrange(2 * self.period)) for _ in range(2))
         features = []
-        for operator in rng.sample(list(OPERATORS), rng.choice([2, 3, 9])):
+        for operator in rng.sample(list(STATISTICS), rng.choice([2, 3, 9])):
             length = self.period + self._sometimes(self._unit * rng.randint(1, 5 * self.period // self._unit))
             start = rng.choice([None, None, self.origin + rng.randrange(-3 * self.period, 10 * self.period)])
             window = Window(length, self.period, self._offset, delay, start)
@@ -93,3 +119,60 @@ class Case:
         touched = [row["ts"] is not None and any(a <= row["ts"] < b for a, b in ranges) for row in self.rows]
         kept = [row for row, hit in zip(self.rows, touched, strict=True) if not hit or self.random.random() < 0.3]
         return kept + [row for start, end in ranges for row in self.rows_between(start, end, 8)]
+
+
+def argument_of(operator, rng):
+    if operator == "ApproxPercentile":
+        return rng.choice([0.0, 0.1, 0.3, 0.5, 0.7, 0.95, 1.0])
+    return rng.choice([1, 2, 3, 50]) if operator in LISTS else None
+
+
+class TypedCase(Case):
+    """Every operator that fits each of `columns`, over windows of one kind and rows whose times often tie."""
+
+    def __init__(self, seed, kind, columns=COLUMNS):
+        self._kind, self._columns = kind, {column: COLUMNS[column] for column in columns}
+        super().__init__(seed)
+        self.types |= {column: kind for column, (kind, _, _) in self._columns.items()}
+
+    def _window(self, delay):
+        rng = self.random
+        longer = self.period + self._unit * rng.randint(1, 8 * self.period // self._unit)
+        start = rng.choice([None, None, self.origin + rng.randrange(-3 * self.period, 10 * self.period)])
+        if self._kind == "rolling":
+            return Window(longer, delay=delay, start=start)
+        length = {"tumbling": self.period, "sliding": longer, "lifetime": None}[self._kind]
+        return Window(length, self.period, self._offset, delay, start)
+
+    def _features(self):
+        rng, entity = self.random, tuple(self._keys)
+        delay, settling = (self._sometimes(rng.randrange(2 * self.period)) for _ in range(2))
+        if self._kind == "selection":
+            return [Definition(f"{c}_now", "ColumnSelection", None, c, entity, settling) for c in self._columns]
+        return [
+            Definition(f"{c}_{name.lower()}", name, self._window(delay), c, entity, settling, argument_of(name, rng))
+            for c, (_, operators, _) in self._columns.items()
+            for name in operators
+        ]
+
+    def _row(self, time):
+        inputs = {column: self.random.choice([None, *pool]) for column, (_, _, pool) in self._columns.items()}
+        return super()._row(time) | inputs
+
+    def rows_between(self, start, end, count):
+        rows = super().rows_between(start, end, count)
+        twins = self.random.choices(rows, k=count // 2)
+        return rows + [self._row(row["ts"]) | {column: row[column] for column in self._keys} for row in twins]
+
+    def labels(self, count=60):
+        """Times from before the first row to after `now`, and times where a row enters or leaves a window."""
+        rng = self.random
+        rows = [
+            self._row(None),
+            *super().rows_between(self.origin - 3 * self.period, self.now + 9 * self.period, count),
+        ]
+        for row in rng.choices([row for row in self.rows if row["ts"] is not None], k=count):
+            feature = rng.choice(self.features)
+            length = self._sometimes((feature.window and feature.window.length) or 0)
+            rows.append(row | {"ts": row["ts"] + feature.lag + length + rng.choice([-1, 0, 1, self.period])})
+        return frame(rng.sample(rows, len(rows)), **self.types).select([*self._keys, "ts"])

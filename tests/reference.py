@@ -15,47 +15,51 @@ from fractions import Fraction
 
 @dataclass(frozen=True)
 class Window:
-    """A fixed window: tumbling when `length == period`, else sliding."""
+    """Rolling with no `period`, lifetime with no `length`, tumbling when the two are equal, else sliding."""
 
-    length: int
-    period: int
+    length: int | None
+    period: int | None = None
     offset: int = 0
     delay: int = 0
     start: int | None = None
 
     def floor(self, time):
-        """The last boundary at or before `time`."""
-        return time - (time - self.offset) % self.period
+        """The last boundary at or before `time`. A rolling window can end at any instant."""
+        return time if self.period is None else time - (time - self.offset) % self.period
 
     def ceiling(self, time):
         return self.floor(time + self.period - 1)
 
     def holds(self, end, time):
-        return end - self.length <= time < end
+        return time < end and (self.length is None or end - self.length <= time)
 
-    def ends_holding(self, time):
-        return range(self.floor(time) + self.period, time + self.length + 1, self.period)
+    def ends_holding(self, time, now):
+        last = now if self.length is None else time + self.length
+        return range(self.floor(time) + self.period, last + 1, self.period)
 
     def emits(self, end, earliest):
         if self.start is not None:
             return end >= self.start
+        if self.length is None or self.period is None:
+            return True
         return earliest is not None and end >= self.floor(earliest) + self.length
 
 
 @dataclass(frozen=True)
 class Definition:
-    """A feature. `operator` is the name of its class in `transom.entities`."""
+    """A feature. `operator` is the name of its class in `transom.entities`, and `argument` its `n` or percentile."""
 
     name: str
     operator: str
-    window: Window
+    window: Window | None  # None for a ColumnSelection.
     column: str = "x"
     entity: tuple[str, ...] = ("k",)
     settling: int = 0
+    argument: float | None = None
 
     @property
     def lag(self):
-        return self.window.delay + self.settling
+        return (self.window.delay if self.window else 0) + self.settling
 
     def is_blank(self, value):
         return value is None or value == OPERATORS[self.operator].empty
@@ -90,27 +94,61 @@ def _spread(values, *, lost_degrees, finish):
     return finish(sum((v - mean) ** 2 for v in exact) / (len(exact) - lost_degrees))
 
 
-def _nan_last(value):
-    return (isinstance(value, float) and math.isnan(value), value)
+def _order(value):
+    """A hashable sort key: null first, NaN last and equal to itself, nested values item by item."""
+    if value is None:
+        return (0,)
+    if isinstance(value, float) and math.isnan(value):
+        return (2,)
+    if isinstance(value, dict):
+        value = list(value.values())
+    return (1, tuple(map(_order, value)) if isinstance(value, list | tuple) else value)
+
+
+def _distinct(values):
+    return list({_order(value): value for value in values}.values())
+
+
+def _percentile(values, percentile):
+    return sorted(values, key=_order)[max(1, math.ceil(percentile * len(values))) - 1]
 
 
 @dataclass(frozen=True)
 class Operator:
-    apply: Callable
+    apply: Callable  # Gets at least one input, oldest first.
     empty: int | None = None
+    keeps_nulls: bool = False
 
 
-OPERATORS = {
+STATISTICS = {
     "Sum": Operator(_sum, empty=0),
     "Count": Operator(len, empty=0),
     "Avg": Operator(_average),
-    "Min": Operator(lambda values: min(values, key=_nan_last)),
-    "Max": Operator(lambda values: max(values, key=_nan_last)),
+    "Min": Operator(lambda values: min(values, key=_order)),
+    "Max": Operator(lambda values: max(values, key=_order)),
     "VarPop": Operator(lambda values: _spread(values, lost_degrees=0, finish=float)),
     "VarSamp": Operator(lambda values: _spread(values, lost_degrees=1, finish=float)),
     "StddevPop": Operator(lambda values: _spread(values, lost_degrees=0, finish=math.sqrt)),
     "StddevSamp": Operator(lambda values: _spread(values, lost_degrees=1, finish=math.sqrt)),
 }
+LISTS = {
+    "FirstN": Operator(lambda values, n: values[:n], keeps_nulls=True),
+    "LastN": Operator(lambda values, n: values[-n:], keeps_nulls=True),
+    "FirstDistinct": Operator(lambda values, n: _distinct(values)[:n], keeps_nulls=True),
+    "LastDistinct": Operator(lambda values, n: _distinct(values[::-1])[:n][::-1], keeps_nulls=True),
+}
+OPERATORS = {
+    **STATISTICS,
+    "ApproxCountDistinct": Operator(lambda values: len(_distinct(values)), empty=0),
+    "ApproxPercentile": Operator(_percentile),
+    "First": Operator(lambda values: values[0], keeps_nulls=True),
+    "Last": Operator(lambda values: values[-1], keeps_nulls=True),
+    **LISTS,
+}
+
+
+def _oldest_first(rows, column):
+    return [row[column] for row in sorted(rows, key=lambda row: (row["ts"], _order(row[column])))]
 
 
 class Source:
@@ -131,14 +169,27 @@ class Source:
 
     def value(self, feature, key, time):
         """The feature's value for one entity at one time."""
+        if time is None or None in key:
+            return None
+        rows = self._by_key(feature.entity).get(key, [])
+        if feature.operator == "ColumnSelection":
+            seen = [row for row in rows if row["ts"] <= time - feature.lag and row[feature.column] is not None]
+            return _oldest_first(seen, feature.column)[-1] if seen else None
         window, operator = feature.window, OPERATORS[feature.operator]
         end = window.floor(time - feature.lag)
         if not window.emits(end, self.earliest):
             return None
-        rows = self._by_key(feature.entity).get(key, [])
-        inputs = [row[feature.column] for row in rows if window.holds(end, row["ts"])]
-        present = [value for value in inputs if value is not None]
-        return operator.apply(present) if present else operator.empty
+        inputs = _oldest_first([row for row in rows if window.holds(end, row["ts"])], feature.column)
+        inputs = [value for value in inputs if value is not None or operator.keeps_nulls]
+        arguments = () if feature.argument is None else (feature.argument,)
+        return operator.apply(inputs, *arguments) if inputs else operator.empty
+
+    def training_set(self, features, labels):
+        """The features of each label row, by its position."""
+        return {
+            position: {f.name: self.value(f, tuple(row[column] for column in f.entity), row["ts"]) for f in features}
+            for position, row in enumerate(labels)
+        }
 
     def offline_table(self, features, now):
         """The table that `features` share, materialized afresh at `now`."""
@@ -148,7 +199,7 @@ class Source:
             for feature in features
             for key, rows in self._by_key(feature.entity).items()
             for row in rows
-            for end in feature.window.ends_holding(row["ts"])
+            for end in feature.window.ends_holding(row["ts"], now)
             for step in (0, feature.window.period)
         }
         return lay_out(features, self.value, {(key, time) for key, time in places if time <= now})

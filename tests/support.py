@@ -28,6 +28,10 @@ THREE_DAYS = Window(3 * DAY, DAY)
 DAILY_SUM = Definition("daily_sum", "Sum", DAILY)
 SPEND = Definition("spend", "Sum", THREE_DAYS)
 PEAK = Definition("peak", "Max", THREE_DAYS)
+RECENT = Definition("recent", "Sum", Window(3 * DAY))
+LIFETIME = Definition("lifetime", "Sum", Window(None, DAY))
+LATEST = Definition("latest", "ColumnSelection", None)
+MODES = ["fresh", "always", "never"]
 
 
 def span(micros):
@@ -61,6 +65,11 @@ def frame(rows, **types):
     return pa.Table.from_pylist(rows, pa.schema({"k": pa.string(), "ts": TIMESTAMP, "x": pa.float64()} | types))
 
 
+def labels(times, keys="a", **types):
+    """A label frame with a row for each key at each time."""
+    return frame([{"k": key, "ts": time} for time in times for key in keys], **types).drop_columns("x")
+
+
 def full_name(definition):
     return f"main.features.{definition.name}"
 
@@ -73,27 +82,62 @@ def between(start, end):
     return entities.BackfillRange(start_time=at(start), end_time=at(end))
 
 
+def table_source(name=SOURCE, **options):
+    return entities.DeltaTableSource(*name.split("."), **options)
+
+
+def _time_window(window):
+    options = {"delay": span(window.delay) if window.delay else None, "start_time": at(window.start)}
+    if window.period is None:
+        return entities.RollingWindow(span(window.length), **options)
+    options["offset"] = span(window.offset) if window.offset else None
+    if window.length == window.period:
+        return entities.TumblingWindow(span(window.length), **options)
+    return entities.SlidingWindow(window.length and span(window.length), span(window.period), **options)
+
+
 def feature_arguments(definition, **changes):
     """The arguments of `Feature` that say the same as a reference definition."""
-    window = definition.window
-    options = {
-        "delay": span(window.delay) if window.delay else None,
-        "offset": span(window.offset) if window.offset else None,
-        "start_time": at(window.start),
-    }
-    if window.length == window.period:
-        time_window = entities.TumblingWindow(span(window.length), **options)
-    else:
-        time_window = entities.SlidingWindow(span(window.length), span(window.period), **options)
+    arguments = () if definition.argument is None else (definition.argument,)
+    function = getattr(entities, definition.operator)(definition.column, *arguments)
+    if definition.window:
+        function = entities.AggregationFunction(function, _time_window(definition.window))
     lateness = entities.SourceLateness(span(definition.settling)) if definition.settling else None
-    operator = getattr(entities, definition.operator)(definition.column)
     return {
-        "source": entities.DeltaTableSource(*SOURCE.split("."), lateness=lateness),
-        "function": entities.AggregationFunction(operator, time_window),
+        "source": table_source(lateness=lateness),
+        "function": function,
         "entity": list(definition.entity),
         "timeseries_column": "ts",
         "name": definition.name,
     } | changes
+
+
+def local(definition, **changes):
+    return entities.Feature(**feature_arguments(definition, **changes))
+
+
+def request_source(**types):
+    """`types` gives each column the name of a `ScalarDataType`."""
+    fields = [entities.FieldDefinition(name, entities.ScalarDataType[kind]) for name, kind in types.items()]
+    return entities.RequestSource(schema=fields)
+
+
+def request_column(name, kind):
+    return entities.Feature(source=request_source(**{name: kind}), function=entities.ColumnSelection(name))
+
+
+def derived(name, function_name, **inputs):
+    """A feature that calls a function on other features, given by parameter."""
+    bindings = {parameter: feature.full_name or feature.name for parameter, feature in inputs.items()}
+    source = entities.FeatureViewSource(features=list(dict.fromkeys(inputs.values())))
+    return entities.Feature(source=source, function=entities.CustomUDF(function_name, bindings), name=name)
+
+
+def create_function(fe, name, parameters, body, *, returns="DOUBLE", options="", verb="CREATE"):
+    """Returns the function's full name."""
+    name = f"main.udfs.{name}"
+    fe.sql(f"{verb} FUNCTION {name}({parameters}) RETURNS {returns} LANGUAGE PYTHON {options} AS $$\n{body}\n$$")
+    return name
 
 
 class Clock:
@@ -120,6 +164,38 @@ class Workspace:
 
     def create(self, definition, **changes):
         return self.fe.create_feature(**SCHEMA, **feature_arguments(definition, **changes))
+
+    def register(self, feature):
+        return self.fe.register_feature(feature=feature, **SCHEMA)
+
+    def resolve(self, features):
+        """Reference definitions become features: the registered ones if they are materialized, else local ones."""
+
+        def resolved(f):
+            return self.fe.get_feature(full_name=full_name(f)) if f in self.features else local(f)
+
+        return [resolved(f) if isinstance(f, Definition) else f for f in features]
+
+    def training_set(self, df, *features, label=None, **options):
+        return self.fe.create_training_set(df=df, features=self.resolve(features), label=label, **options)
+
+    def load(self, df, *features, **options):
+        return self.training_set(df, *features, **options).load_df().to_arrow()
+
+    def train(self, df, *features, **options):
+        """The features of each label row, by its position."""
+        return dict(enumerate(self.load(df, *features, **options).select([f.name for f in features]).to_pylist()))
+
+    def values(self, feature, times, key="a", **options):
+        """What a training set gives one entity at `times`."""
+        df = labels(times, [key], k=pa.scalar(key).type)
+        return self.load(df, feature, **options)[feature.name].to_pylist()
+
+    def expected_training(self, df, *features):
+        return Source(self.rows).training_set(features, plain_rows(df))
+
+    def assert_trains_right(self, df, *features, **options):
+        assert_close(self.train(df, *features, **options), self.expected_training(df, *features))
 
     def materialize(self, *features, **options):
         registered = [self.create(feature) for feature in features]
@@ -240,6 +316,8 @@ def _assert_cells(actual, expected, same):
 
 
 def _close(actual, expected):
+    if isinstance(actual, list) and isinstance(expected, list):
+        return len(actual) == len(expected) and all(map(_close, actual, expected))
     if isinstance(actual, float) and isinstance(expected, float):
         both_nan = math.isnan(actual) and math.isnan(expected)
         return both_nan or math.isclose(actual, expected, rel_tol=1e-11, abs_tol=1e-11)
@@ -247,16 +325,18 @@ def _close(actual, expected):
 
 
 def _identical(actual, expected):
+    if isinstance(actual, list) and isinstance(expected, list):
+        return len(actual) == len(expected) and all(map(_identical, actual, expected))
     if isinstance(actual, float) and isinstance(expected, float):
         return struct.pack("d", actual) == struct.pack("d", expected)
     return actual == expected
 
 
 def assert_close(actual, expected):
-    """An offline table equals the reference's, but for the rounding of floats."""
+    """An offline table or a training set equals the reference's, but for the rounding of floats."""
     _assert_cells(actual, expected, _close)
 
 
 def assert_identical(actual, expected):
-    """Two offline tables are the same to the bit."""
+    """Two offline tables or training sets are the same to the bit."""
     _assert_cells(actual, expected, _identical)

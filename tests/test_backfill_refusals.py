@@ -3,7 +3,22 @@
 import pytest
 from processes import backfills_held, queued_worker
 from reference import Definition, Window
-from support import DAILY_SUM, DAY, HOUR, PEAK, SPEND, Workspace, between, day, feature_arguments, full_name
+from support import (
+    DAILY_SUM,
+    DAY,
+    HOUR,
+    LATEST,
+    LIFETIME,
+    PEAK,
+    RECENT,
+    SPEND,
+    Workspace,
+    between,
+    day,
+    feature_arguments,
+    full_name,
+    request_column,
+)
 
 from transom.entities import Feature
 from transom.errors import AlreadyExists, InvalidParameterValue, NotFound, PermissionDenied, TransomError
@@ -17,6 +32,13 @@ def test_every_feature_without_a_completed_run_is_named(materialized):
         materialized.create(feature)
     with materialized.refuses(InvalidParameterValue, *map(full_name, others)):
         materialized.backfill(WEEK, features=[SPEND, *others])
+
+
+def test_every_feature_that_is_no_fixed_length_window_is_named(loaded):
+    loaded.materialize(SPEND, LIFETIME)
+    others = [loaded.create(RECENT), loaded.create(LATEST), loaded.register(request_column("amount", "DOUBLE"))]
+    with loaded.refuses(InvalidParameterValue, *map(full_name, [LIFETIME, *others])):
+        loaded.backfill(WEEK, features=[SPEND, LIFETIME, *others])
 
 
 def test_an_unknown_feature(materialized):

@@ -4,22 +4,50 @@ import copy
 import datetime
 import pickle
 from datetime import timedelta
+from functools import partial
 
 import pytest
-from support import SPEND, at, day, feature_arguments, raises_naming
+from support import (
+    LATEST,
+    SPEND,
+    at,
+    day,
+    derived,
+    feature_arguments,
+    local,
+    raises_naming,
+    request_column,
+    request_source,
+    table_source,
+)
 
 from transom.entities import (
     AggregationFunction,
+    ApproxCountDistinct,
+    ApproxPercentile,
     Avg,
     BackfillRange,
+    ColumnSelection,
     Count,
     CronSchedule,
     CronScheduleMode,
+    CustomUDF,
     DeltaTableSource,
     Feature,
+    FeatureViewSource,
+    FieldDefinition,
+    First,
+    FirstDistinct,
+    FirstN,
+    Last,
+    LastDistinct,
+    LastN,
     Max,
     Min,
     OfflineStoreConfig,
+    RequestSource,
+    RollingWindow,
+    ScalarDataType,
     SlidingWindow,
     SourceLateness,
     StddevPop,
@@ -33,6 +61,8 @@ from transom.errors import InvalidParameterValue
 
 HOUR, DAY, WEEK = timedelta(hours=1), timedelta(days=1), timedelta(days=7)
 ZERO, TICK = timedelta(0), timedelta(microseconds=1)
+UDF = CustomUDF("main.udfs.half", {"value": "amount"})
+REQUEST = request_source(amount="DOUBLE")
 
 
 def feature(**changes):
@@ -61,6 +91,27 @@ def definitions():
         OfflineStoreConfig("main", "features", "offline"),
         CronSchedule(),
         CronSchedule("0 0 3 * * ?", "Europe/Paris"),
+        First("x"),
+        Last("x"),
+        *(operator("x", n) for operator in (FirstN, LastN, FirstDistinct, LastDistinct) for n in (1, 3)),
+        ApproxCountDistinct("x"),
+        ApproxCountDistinct("x", relativeSD=0.01),
+        ApproxPercentile("x", 0.5),
+        ApproxPercentile("x", 0.95, accuracy=100),
+        RollingWindow(DAY),
+        RollingWindow(DAY, HOUR, at(day(0))),
+        SlidingWindow(None, DAY),
+        ColumnSelection("x"),
+        local(LATEST),
+        table_source(filter_condition="k = 'a'"),
+        table_source(transformation_sql="k, ts, x * 2 AS x"),
+        *(FieldDefinition("amount", kind) for kind in ScalarDataType),
+        request_source(amount="DOUBLE", city="STRING"),
+        request_column("amount", "DOUBLE"),
+        CustomUDF("main.udfs.ratio", {"top": "a", "bottom": "b"}),
+        CustomUDF("main.udfs.ratio", {"top": "b", "bottom": "a"}),
+        FeatureViewSource([feature()]),
+        derived("quarter", "main.udfs.half", value=derived("half", "main.udfs.half", value=feature())),
         BackfillRange(),
         BackfillRange(at(day(0)), at(day(1))),
     ]
@@ -95,11 +146,24 @@ def test_definitions_are_immutable():
             setattr(definition, attribute, getattr(definition, attribute))
 
 
+def test_bindings_are_copied_and_compare_in_any_order():
+    bindings = {"top": "a", "bottom": "b"}
+    udf = CustomUDF("main.udfs.ratio", bindings)
+    bindings["top"] = "c"
+    assert {udf} == {CustomUDF("main.udfs.ratio", {"bottom": "b", "top": "a"})}
+
+
 def test_arguments_work_by_position():
     start = at(day(0))
     options = {"delay": HOUR, "offset": TICK, "start_time": start}
     assert TumblingWindow(DAY, HOUR, TICK, start) == TumblingWindow(window_duration=DAY, **options)
     assert SlidingWindow(WEEK, DAY, HOUR, TICK, start) == SlidingWindow(WEEK, slide_duration=DAY, **options)
+    assert RollingWindow(DAY, HOUR, start) == RollingWindow(window_duration=DAY, delay=HOUR, start_time=start)
+    assert ApproxPercentile("x", 0.5) == ApproxPercentile(input="x", percentile=0.5, accuracy=10000)
+    assert ApproxCountDistinct("x") == ApproxCountDistinct(input="x", relativeSD=0.05)
+    assert DeltaTableSource("main", "shop", "events", "x > 0", "k, ts", None, SourceLateness(HOUR)) == table_source(
+        filter_condition="x > 0", transformation_sql="k, ts", lateness=SourceLateness(HOUR)
+    )
     arguments = feature_arguments(SPEND)
     assert Feature(arguments["source"], arguments["function"], ["k"], "ts", "spend") == feature()
 
@@ -121,10 +185,24 @@ def test_clone_changes_only_the_name():
         (VarSamp, SlidingWindow(1001 * TICK, TICK), "amount_var_samp_sliding_1001us_1us"),
         (StddevPop, TumblingWindow(48 * HOUR), "amount_stddev_pop_tumbling_2d"),
         (StddevSamp, TumblingWindow(1.5 * HOUR), "amount_stddev_samp_tumbling_90m"),
+        (Avg, RollingWindow(HOUR), "amount_avg_rolling_1h"),
+        (Count, RollingWindow(30 * DAY, delay=DAY), "amount_count_rolling_30d_1d"),
+        (Sum, SlidingWindow(None, DAY), "amount_sum_sliding_lifetime_1d"),
+        (First, SlidingWindow(None, DAY, delay=HOUR), "amount_first_sliding_lifetime_1d_1h"),
+        (Last, RollingWindow(DAY), "amount_last_rolling_1d"),
+        (ApproxCountDistinct, RollingWindow(DAY), "amount_approx_count_distinct_rolling_1d"),
+        (partial(ApproxPercentile, percentile=0.5), RollingWindow(DAY), "amount_approx_percentile_rolling_1d"),
+        (partial(FirstN, n=3), RollingWindow(DAY), "amount_first_n_rolling_1d"),
+        (partial(LastDistinct, n=3), TumblingWindow(DAY), "amount_last_distinct_tumbling_1d"),
     ],
 )
 def test_generated_names(operator, window, name):
     assert feature(function=AggregationFunction(operator("amount"), window), name=None).name == name
+
+
+def test_a_column_selection_takes_its_columns_name():
+    assert local(LATEST, name=None).name == "x"
+    assert request_column("amount", "DOUBLE").name == "amount"
 
 
 @pytest.mark.parametrize(
@@ -144,6 +222,21 @@ def test_generated_names(operator, window, name):
         (SlidingWindow, {"window_duration": DAY, "slide_duration": WEEK}, "slide_duration"),
         (SlidingWindow, {"window_duration": WEEK, "slide_duration": DAY, "delay": -TICK}, "delay"),
         (SlidingWindow, {"window_duration": WEEK, "slide_duration": DAY, "offset": DAY}, "offset"),
+        (SlidingWindow, {"window_duration": None, "slide_duration": DAY, "offset": DAY}, "offset"),
+        (RollingWindow, {"window_duration": ZERO}, "window_duration"),
+        (RollingWindow, {"window_duration": None}, "window_duration"),
+        (RollingWindow, {"window_duration": DAY, "delay": -TICK}, "delay"),
+        (ApproxPercentile, {"input": "x", "percentile": -0.1}, "percentile"),
+        (ApproxPercentile, {"input": "x", "percentile": 95}, "percentile"),
+        (ApproxPercentile, {"input": "x", "percentile": float("nan")}, "percentile"),
+        (ApproxPercentile, {"input": "x", "percentile": 0.5, "accuracy": 0}, "accuracy"),
+        (ApproxCountDistinct, {"input": "x", "relativeSD": 0}, "relativeSD"),
+        (FieldDefinition, {"name": "amount", "data_type": float}, "data_type"),
+        (RequestSource, {"schema": []}, "schema"),
+        (request_source, {"amount": "DOUBLE", "Amount": "LONG"}, "amount"),
+        (FeatureViewSource, {"features": []}, "features"),
+        (FeatureViewSource, {"features": ["main.features.spend"]}, "features"),
+        (CustomUDF, {"function_name": "half", "input_bindings": {}}, "half"),
         (SourceLateness, {"settling_delay": -TICK}, "settling_delay"),
         (feature, {"entity": None}, "entity"),
         (feature, {"entity": []}, "entity"),
@@ -154,6 +247,32 @@ def test_generated_names(operator, window, name):
 def test_constructors_name_the_bad_parameter(make, arguments, parameter):
     with raises_naming(InvalidParameterValue, parameter):
         make(**arguments)
+
+
+@pytest.mark.parametrize("operator", [FirstN, LastN, FirstDistinct, LastDistinct])
+@pytest.mark.parametrize("n", [0, -1, 1.5, True])
+def test_n_is_a_positive_integer(operator, n):
+    with pytest.raises(InvalidParameterValue, match=r"\bn\b"):
+        operator("x", n)
+
+
+@pytest.mark.parametrize(
+    ("source", "function", "keys", "named"),
+    [
+        (table_source(), UDF, {"entity": ["k"], "timeseries_column": "ts"}, "CustomUDF"),
+        (table_source(), ColumnSelection("x"), {"timeseries_column": "ts"}, "entity"),
+        (table_source(), ColumnSelection("x"), {"entity": ["k"]}, "timeseries_column"),
+        (REQUEST, AggregationFunction(Sum("amount"), RollingWindow(DAY)), {}, "RequestSource"),
+        (REQUEST, ColumnSelection("amount"), {"entity": ["k"]}, "entity"),
+        (REQUEST, UDF, {"timeseries_column": "ts"}, "timeseries_column"),
+        (FeatureViewSource([feature(name="amount")]), ColumnSelection("amount"), {}, "CustomUDF"),
+        (FeatureViewSource([feature(name="x")]), feature().function, {}, "CustomUDF"),
+        (FeatureViewSource([feature(name="amount")]), UDF, {"entity": ["k"]}, "entity"),
+    ],
+)
+def test_source_function_and_keys_must_go_together(source, function, keys, named):
+    with raises_naming(InvalidParameterValue, named):
+        Feature(source=source, function=function, name="misfit", **keys)
 
 
 def test_the_edges_of_the_allowed_ranges_are_accepted():

@@ -1,5 +1,7 @@
 """Features over Delta tables that use the corners of the protocol."""
 
+from dataclasses import replace
+
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
@@ -7,6 +9,8 @@ from handmade_delta import HandmadeTable, delete_rows, field, protocol
 from reference import Definition, Window
 from support import (
     DAILY_SUM,
+    LATEST,
+    RECENT,
     SOURCE,
     SPEND,
     assert_close,
@@ -15,6 +19,7 @@ from support import (
     day,
     event,
     frame,
+    labels,
     plain_rows,
     raises_naming,
     utc,
@@ -30,16 +35,27 @@ def table(tmp_path):
     return HandmadeTable(tmp_path / "handmade")
 
 
+def assert_trains(ws, **options):
+    """Labels at each row, and where it has just entered a fixed window."""
+    (feature,) = ws.features
+    times = {row["ts"] + step for row in ws.rows for step in (0, feature.window.period)}
+    keys = list(dict.fromkeys(row["k"] for row in ws.rows))
+    ws.assert_trains_right(labels(sorted(times), keys, k=pa.array(keys).type), feature, RECENT, LATEST, **options)
+
+
 def materialize(ws, path, rows, feature=SPEND):
-    """Register the table at `path`, which holds `rows`, and check a first run over it."""
+    """Register the table at `path`, which holds `rows`, and check a first run and a training set over it."""
     ws.fe.register_table(SOURCE, str(path))
     ws.rows = rows
     ws.materialize(feature)
     assert_close(ws.stored(), ws.expected())
+    assert_trains(ws, materialized="never")
 
 
 def assert_backfills_to(ws, rows, bounds=(None, None)):
     ws.rows = rows
+    # Before the backfill, so that the change must be found in the log.
+    assert_trains(ws, materialized="fresh")
     ws.backfill(bounds)
     assert_close(ws.stored(), ws.expected())
 
@@ -52,6 +68,7 @@ def test_statistics_cut_to_milliseconds_hide_no_row(ws, table):
     materialize(ws, table.path, first, Definition("brief", "Sum", Window(200, 100)))
     table.commit(table.add(frame(late), stats))
     assert_backfills_to(ws, first + late, (day(0) + 500, day(0) + 1000))
+    assert ws.values(replace(RECENT, window=Window(500)), [day(0) + 1000]) == [10]
 
 
 def test_int96_timestamps_beyond_the_range_of_nanoseconds(ws, table):
@@ -153,7 +170,9 @@ def test_an_added_column_is_null_in_older_files(ws, table):
 
 @pytest.mark.parametrize("column", ["k", "ts", "x"])
 def test_any_column_of_a_feature_may_be_a_partition_column(ws, tmp_path, column):
-    rows = daily_events(range(8), keys=["a/b", "é", None])
+    rows = daily_events(
+        range(8), keys=["a/b", "a b", "a%20b", "a:b", "a+b", "é", None] if column == "k" else ["é", None]
+    )
     write_deltalake(tmp_path / "partitioned", frame(rows), partition_by=[column])
     materialize(ws, tmp_path / "partitioned", rows)
     assert_backfills_to(ws, rows, (day(4), day(5)))
@@ -173,3 +192,5 @@ def test_a_missing_data_file_is_an_error_and_no_partial_result(ws, table):
     ws.fe.register_table(SOURCE, str(table.path))
     with raises_naming(TransomError, lost["add"]["path"]):
         ws.materialize(SPEND)
+    with raises_naming(TransomError, lost["add"]["path"]):
+        ws.values(RECENT, [day(6)])

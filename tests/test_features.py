@@ -8,6 +8,7 @@ import pytest
 from reference import Definition
 from support import (
     DAILY,
+    LATEST,
     PEAK,
     SCHEMA,
     SOURCE,
@@ -127,6 +128,17 @@ def test_keys_and_time_are_checked_against_the_table(typed, changes, names):
 def test_the_operator_must_fit_its_input(typed, operator, column):
     with typed.refuses(InvalidParameterValue, column):
         typed.create(Definition("misfit", operator, DAILY, column))
+
+
+@pytest.mark.parametrize("column", ["comment", "is_gift", "basket"])
+def test_a_percentile_needs_numbers_or_times(typed, column):
+    with typed.refuses(InvalidParameterValue, column):
+        typed.create(Definition("misfit", "ApproxPercentile", DAILY, column, argument=0.5))
+
+
+def test_a_misspelt_selection_gets_the_nearest_column(typed):
+    with typed.refuses(InvalidParameterValue, "amuont", "amount"):
+        typed.create(replace(LATEST, column="amuont"))
 
 
 def test_a_misspelt_input_gets_the_nearest_column(typed):

@@ -2,7 +2,7 @@
 
 import pytest
 from deltalake import DeltaTable
-from support import SOURCE, SPEND, assert_close, assert_identical, at, daily_events, day, event
+from support import LIFETIME, SOURCE, SPEND, assert_close, assert_identical, at, daily_events, day, event, labels
 
 
 @pytest.fixture
@@ -88,3 +88,29 @@ def test_a_source_that_is_emptied_and_loaded_again_freezes_only_what_it_lacks(ma
     materialized.write(daily_events(range(2, 40), scale=10.0), "overwrite")
     assert materialized.backfill((None, None)).frozen_before == at(day(2))
     assert [materialized.series(SPEND)[day(n)] for n in (4, 5, 20)] == [9.0, 120.0, 570.0]
+
+
+@pytest.mark.parametrize("mode", ["fresh", "always"])
+@pytest.mark.parametrize("write", [None, *WRITES])
+def test_training_sets_read_frozen_history(trimmed, write, mode):
+    if write:
+        WRITES[write](trimmed)
+    trimmed.assert_trains_right(labels(map(day, range(40)), "abz"), *trimmed.features, materialized=mode)
+
+
+def test_a_training_set_that_reads_no_offline_table_has_lost_the_history(trimmed):
+    assert trimmed.values(SPEND, [day(5), day(12), day(13)], materialized="never") == [None, None, 36]
+
+
+def test_a_correction_does_not_make_frozen_values_stale(trimmed):
+    trimmed.refresh()
+    trimmed.write([event("a", day(11), 1000.0)], "append")
+    assert trimmed.values(SPEND, [day(12), day(13)]) == [33, 1036]
+
+
+def test_a_lifetime_feature_goes_on_from_the_rows_that_are_gone(loaded):
+    loaded.materialize(LIFETIME)
+    DeltaTable(loaded.fe.table_location(SOURCE)).delete("x <= 10")
+    loaded.refresh(day(35))
+    assert_close(loaded.stored(), loaded.expected())
+    loaded.assert_trains_right(labels(map(day, range(36))), LIFETIME)

@@ -13,7 +13,9 @@ from support import (
     DAILY_SUM,
     DAY,
     HOUR,
+    LATEST,
     PEAK,
+    RECENT,
     SECOND,
     SOURCE,
     SPEND,
@@ -23,13 +25,16 @@ from support import (
     assert_close,
     assert_identical,
     at,
+    create_function,
     daily_events,
     day,
+    derived,
     event,
     feature_arguments,
     frame,
     full_name,
     offline_config,
+    request_column,
 )
 
 from transom.entities import CronSchedule, DeltaTableSource, Feature
@@ -142,6 +147,14 @@ def test_an_unknown_name_stops_the_whole_call(loaded):
     features = [loaded.create(SPEND), "main.features.absent"]
     with loaded.refuses(NotFound, "main.features.absent"):
         loaded.fe.materialize_features(features=features, offline_config=offline_config())
+
+
+def test_every_feature_of_a_kind_with_no_offline_table_is_named(loaded):
+    spend = loaded.create(SPEND)
+    half = derived("half", create_function(loaded.fe, "halve", "x DOUBLE", "return x / 2"), x=spend)
+    wrong = [*map(loaded.create, [RECENT, LATEST]), *map(loaded.register, [request_column("tip", "DOUBLE"), half])]
+    with loaded.refuses(InvalidParameterValue, *(feature.full_name for feature in wrong)):
+        loaded.fe.materialize_features(features=[spend, *wrong], offline_config=offline_config())
 
 
 def test_a_store_is_required(loaded):

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from processes import Child
 from random_cases import Case
-from reference import OPERATORS, Definition, Source, Window, is_rewritten, lay_out
+from reference import STATISTICS, Definition, Source, Window, is_rewritten, lay_out
 from support import DAY, HOUR, SOURCE, TIMESTAMP, Workspace, assert_close, assert_identical, day
 
 
@@ -89,7 +89,7 @@ def skewed_tables(folder, memory_limit):
     values = rng.normal(size=count) * 10.0 ** rng.integers(-6, 9, count)
     ws = Workspace(folder, memory_limit=memory_limit)
     ws.fe.write_table(SOURCE, pa.table({"k": keys, "ts": pa.array(times, TIMESTAMP), "x": values}))
-    ws.materialize(*(Definition(name.lower(), name, Window(3 * DAY + 6 * HOUR, DAY)) for name in OPERATORS))
+    ws.materialize(*(Definition(name.lower(), name, Window(3 * DAY + 6 * HOUR, DAY)) for name in STATISTICS))
     first = ws.stored()
     ws.backfill((day(5), day(12)))
     return first, ws.stored()

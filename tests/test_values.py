@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 from processes import Child
-from reference import OPERATORS, Definition, Window
+from reference import STATISTICS, Definition, Window
 from support import (
     DAILY,
     DAILY_SUM,
@@ -103,11 +103,11 @@ def test_a_sum_that_cancels_to_zero_has_no_row(ws):
 
 
 def test_one_value_and_the_closing_row(ws):
-    assert first_day(ws, [4.0, None], *OPERATORS) == {
+    assert first_day(ws, [4.0, None], *STATISTICS) == {
         "sum": 4, "count": 1, "avg": 4, "min": 4, "max": 4,
         "varpop": 0, "varsamp": None, "stddevpop": 0, "stddevsamp": None,
     }  # fmt: skip
-    assert ws.stored()[("a",), day(2)] == {name.lower(): None for name in OPERATORS} | {"sum": 0, "count": 0}
+    assert ws.stored()[("a",), day(2)] == {name.lower(): None for name in STATISTICS} | {"sum": 0, "count": 0}
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_one_value_and_the_closing_row(ws):
 def test_variance_of_a_constant_run_is_exactly_zero(ws, history, constant):
     values = history + [constant] * 9
     ws.write([event("a", day(n) + hour * HOUR, value) for n, value in enumerate(values) for hour in range(3)])
-    spreads = [Definition(name.lower(), name, THREE_DAYS) for name in OPERATORS if name.startswith(("Var", "Stddev"))]
+    spreads = [Definition(name.lower(), name, THREE_DAYS) for name in STATISTICS if name.startswith(("Var", "Stddev"))]
     ws.materialize(*spreads)
     stored = ws.stored()
     for n in range(len(history) + 3, len(values) + 1):
@@ -210,8 +210,8 @@ def test_a_sum_that_fits_is_no_overflow_on_the_way(ws):
     ids=str,
 )
 def test_result_types(ws, kind, sum_kind):
-    assert first_day(ws, [100, 100], *OPERATORS, x=kind)["sum"] == 200
-    expected = {"k": pa.string(), "ts": TIMESTAMP} | {name.lower(): pa.float64() for name in OPERATORS}
+    assert first_day(ws, [100, 100], *STATISTICS, x=kind)["sum"] == 200
+    expected = {"k": pa.string(), "ts": TIMESTAMP} | {name.lower(): pa.float64() for name in STATISTICS}
     expected |= {"sum": sum_kind, "count": pa.int64(), "min": kind, "max": kind}
     assert [(field.name, field.type) for field in ws.offline_arrow().schema] == list(expected.items())
 
