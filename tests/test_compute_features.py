@@ -50,7 +50,7 @@ def values_at(ws, features, places):
     return {(key, time): {f.name: source.value(f, key, time) for f in features} for key, time in places}
 
 
-@pytest.mark.parametrize(("seed", "kind"), enumerate([*WINDOWS, "selection"] * 2, 900))
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate([*WINDOWS, "selection"] * 2, 900)))
 def test_rows_equal_the_reference_in_key_and_time_order(ws, seed, kind):
     case = TypedCase(seed, kind, ["double", "text"])
     # Past every row, since only fixed windows are said to stop at the clock.
@@ -118,10 +118,12 @@ def test_features_that_are_not_on_a_table_are_all_named(loaded):
         compute(loaded, SPEND, half, request_column("tip", "DOUBLE"))
 
 
-@pytest.mark.parametrize("changes", [{"entity": ["shop"]}, {"timeseries_column": "sent"}], ids=str)
-def test_features_need_one_entity_and_one_time_column(ws, changes):
+@pytest.mark.parametrize(
+    ("changes", "column"), [({"entity": ["shop"]}, "shop"), ({"timeseries_column": "sent"}, "sent")]
+)
+def test_features_need_one_entity_and_one_time_column(ws, changes, column):
     ws.write([], shop=pa.string(), sent=TIMESTAMP)
-    with raises_naming(InvalidParameterValue, "recent"):
+    with raises_naming(InvalidParameterValue, column):
         compute(ws, SPEND, local(RECENT, **changes))
 
 

@@ -1,10 +1,11 @@
 """When a training set takes a stored value, and when it goes back to the source."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
-from deltalake import DeltaTable
-from support import LIFETIME, MODES, PEAK, SOURCE, SPEND, daily_events, day, event, labels
+from deltalake import DeltaTable, write_deltalake
+from support import LIFETIME, MODES, PEAK, SOURCE, SPEND, daily_events, day, event, frame, labels
 
 EVERY_DAY = labels([day(n + 0.5) for n in range(-2, 45)], "abc")
 
@@ -78,3 +79,14 @@ def test_a_source_that_grew_after_the_last_run_is_read_for_later_labels(ws):
     ws.materialize(SPEND, LIFETIME)
     ws.write(daily_events(range(30, 40)), "append")
     ws.assert_trains_right(EVERY_DAY, SPEND, LIFETIME, materialized="always")
+
+
+def test_a_source_replaced_by_another_at_the_same_version_is_stale(ws, tmp_path):
+    folder = tmp_path / "outside"
+    write_deltalake(folder, frame(daily_events(range(40))))
+    ws.fe.register_table(SOURCE, folder)
+    ws.materialize(SPEND)
+    shutil.rmtree(folder)
+    ws.rows = daily_events(range(40), scale=2.0)
+    write_deltalake(folder, frame(ws.rows))
+    ws.assert_trains_right(EVERY_DAY, SPEND)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 from support import LATEST, LIFETIME, RECENT, SOURCE, SPEND, daily_events, day, frame, labels
 
 from transom.errors import TransomError
@@ -52,10 +53,11 @@ def test_files_whose_integer_keys_are_not_in_the_labels(ws):
 
 
 @pytest.mark.parametrize("keys", [["a", "b", "c"], [1, 2, 3]], ids=["strings", "integers"])
-def test_partitions_of_other_keys(ws, keys):
+def test_partitions_of_other_keys(ws, tmp_path, keys):
     kind = pa.array(keys).type
     ws.rows = daily_events(range(9), keys=keys)
-    ws.fe.write_table(SOURCE, frame(ws.rows, k=kind), partition_by=["k"])
+    write_deltalake(tmp_path / "partitioned", frame(ws.rows, k=kind), partition_by=["k"])
+    ws.fe.register_table(SOURCE, tmp_path / "partitioned")
     delete_files(ws, lambda path, _: path.parent.name == f"k={keys[1]}")
     ws.assert_trains_right(labels([day(5)], keys[::2], k=kind), RECENT, LIFETIME, LATEST)
 
@@ -76,11 +78,14 @@ def test_only_labels_past_the_offline_table_go_to_the_source(by_decade):
     by_decade.assert_trains_right(labels([day(15), day(25), day(36)]), SPEND)
 
 
-def test_a_late_row_sends_only_its_own_windows_to_the_source(by_decade):
+@pytest.mark.parametrize("run", [False, True], ids=["before a run", "after a run"])
+def test_rows_appended_past_the_offline_table_leave_it_in_use(by_decade, run):
     by_decade.materialize(SPEND)
-    keep_decades(by_decade, 0, 2)
-    by_decade.write(daily_events([24], scale=100.0), "append")
-    by_decade.assert_trains_right(labels([day(15), day(26)]), SPEND)
+    keep_decades(by_decade, 0, 2, 3)
+    by_decade.write(daily_events([33], scale=100.0), "append")
+    if run:
+        by_decade.refresh(day(35))
+    by_decade.assert_trains_right(labels([day(15), day(34)]), SPEND, materialized="always")
 
 
 def test_never_opens_no_offline_file(materialized):
