@@ -45,14 +45,18 @@ impl Workspace {
                 return self.describe(records.into_iter().flatten());
             }
             let groups = group_by_table(&missing, &trigger)?;
+            let mut timed = Vec::new();
             for Group { members, features } in &groups {
                 if self.open_source(&features[0].rows, job)?.rows.program.reads_clock() {
-                    refuse!(
-                        "the source of {} reads the clock, as `current_date()` does, so its rows would change with no \
-                         commit. It can be trained on, but not materialized",
-                        listed(members.iter().map(|member| &member.name))
-                    );
+                    timed.extend(members.iter().map(|member| &member.name));
                 }
+            }
+            if !timed.is_empty() {
+                refuse!(
+                    "the source of {} reads the clock, as `current_date()` does, so its rows would change with no \
+                     commit. It can be trained on, but not materialized",
+                    listed(timed)
+                );
             }
             let job = job.part(1.0 / groups.len() as f64);
             let mut tables =

@@ -8,7 +8,7 @@ use super::features::check_count;
 use crate::columns::{Frame, schema_json};
 use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, PythonFunction, TableSource, same_name};
 use crate::delta::Table;
-use crate::error::{Result, refuse};
+use crate::error::{Result, listed, refuse};
 use crate::job::Job;
 use crate::materialize::TableState;
 use crate::source::{EventSource, SourceRows};
@@ -124,7 +124,10 @@ impl Workspace {
     ) -> Result<Frame> {
         check_count(features, 1)?;
         let features = self.definitions(features)?;
-        features.iter().try_for_each(|feature| feature.on_table().map(drop))?;
+        let unfit = listed(features.iter().filter(|feature| feature.on_table().is_err()).map(Feature::label));
+        if !unfit.is_empty() {
+            refuse!("compute_features takes features that read a table, and not {unfit}; use `create_training_set`");
+        }
         let bounds = start.unwrap_or(Micros::MIN)..end.unwrap_or(Micros::MAX);
         if bounds.is_empty() {
             refuse!("start_time must be before end_time");
