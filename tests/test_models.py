@@ -1,0 +1,354 @@
+"""Logging and scoring models, with real MLflow on a local store."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from reference import Definition, Window
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+from support import DAY, PEAK, SPEND, TIMESTAMP, at, daily_events, day, full_name, raises_naming
+
+from transom.entities import ColumnSelection, CustomUDF, Feature, FieldDefinition, RequestSource, ScalarDataType
+from transom.errors import InvalidParameterValue, NotFound, OperationFailed
+
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="1")
+
+import mlflow
+from mlflow.pyfunc import scoring_server
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*Add type hints to the `predict` method")
+
+DAYS = [5, 9, 14, 20]
+# The event of day n is n + 1, so the three days before day n sum to 3n - 3 and peak at n.
+SPENDS = [12.0, 24.0, 39.0, 57.0]
+QUANTITY = RequestSource([FieldDefinition("quantity", ScalarDataType.INTEGER)])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tracking(tmp_path_factory):
+    """One store for all tests, because making its tables takes seconds."""
+    folder = tmp_path_factory.mktemp("mlflow")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder / 'mlflow.db'}")
+        patch.setenv("MLFLOW_EXPERIMENT_ID", mlflow.create_experiment("models", str(folder / "artifacts")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def registered(loaded):
+    loaded.create(SPEND)
+    loaded.create(PEAK)
+
+
+def rows(**columns):
+    return pa.table({"k": list("abab"), "ts": pa.array(map(day, DAYS), TIMESTAMP)} | columns)
+
+
+def training_set(fe, *features, label=None, exclude=("k", "ts"), **columns):
+    features = features or [full_name(SPEND)]
+    return fe.create_training_set(df=rows(**columns), features=features, label=label, exclude_columns=exclude)
+
+
+def fit(fe, model, *, log_options=None, **labels):
+    data = training_set(fe, label=list(labels), **labels)
+    table = data.load_df().to_pandas()
+    model.fit(table.drop(columns=list(labels)), table[list(labels)].squeeze())
+    return fe.log_model(model, "model", mlflow.sklearn, data, **log_options or {})
+
+
+def doubling(fe, **log_options):
+    return fit(fe, LinearRegression(), y=[2 * spend for spend in SPENDS], log_options=log_options)
+
+
+def log_function(fe, function, data=None, **options):
+    """Logs a `PythonModel` that calls `function`, and returns its URI."""
+
+    class Model(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            return function(model_input)
+
+    return fe.log_model(Model(), "model", mlflow.pyfunc, data or training_set(fe), **options).model_uri
+
+
+def log_describer(fe, data):
+    """A model that predicts a description of all that it was given, and what it would have said in training."""
+
+    def describe(table):
+        return [f"{table.dtypes.to_dict()} {row}" for row in table.to_dict("records")]
+
+    return log_function(fe, describe, data), describe(data.load_df().to_pandas())
+
+
+def predictions(fe, uri, df=None):
+    return fe.score_batch(uri, rows() if df is None else df).to_arrow()["prediction"].to_pylist()
+
+
+def python(code, *arguments):
+    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, timeout=120)
+
+
+def test_scoring_returns_the_input_the_features_and_the_prediction(fe):
+    df = rows(note=list("wxyz"))
+    scored = fe.score_batch(model_uri=doubling(fe).model_uri, df=df).to_arrow()
+    assert scored.column_names == ["k", "ts", "note", "spend", "prediction"]
+    assert scored.select(df.column_names) == df
+    assert scored["spend"].to_pylist() == SPENDS
+    assert scored["prediction"].to_pylist() == pytest.approx([24, 48, 78, 114])
+
+
+def test_every_kind_of_uri_loads(fe, tmp_path):
+    info = doubling(fe, registered_model_name="main.shop.doubling")
+    mlflow.MlflowClient().set_registered_model_alias("main.shop.doubling", "best", info.registered_model_version)
+    local = mlflow.artifacts.download_artifacts(info.model_uri, dst_path=str(tmp_path / "copy"))
+    named = [f"models:/main.shop.doubling{which}" for which in ("/1", "/latest", "@best")]
+    for uri in (f"runs:/{info.run_id}/model", f"models:/{info.model_id}", *named, local, Path(local).as_uri()):
+        assert predictions(fe, uri) == pytest.approx([24, 48, 78, 114]), uri
+    with raises_naming(NotFound, "@worst"):
+        fe.score_batch("models:/main.shop.doubling@worst", rows())
+
+
+def test_logging_uses_the_active_run_and_leaves_none_of_its_own_open(fe):
+    assert mlflow.get_run(doubling(fe).run_id).info.status == "FINISHED"
+    with raises_naming(InvalidParameterValue, "a/b"):
+        fe.log_model(LinearRegression(), "a/b", mlflow.sklearn, training_set(fe))
+    assert mlflow.active_run() is None
+    with mlflow.start_run() as run:
+        assert doubling(fe).run_id == mlflow.active_run().info.run_id == run.info.run_id
+
+
+@pytest.mark.parametrize(
+    ("labels", "kind"),
+    [
+        ({"y": [0, 0, 1, 2]}, pa.int64()),
+        ({"y": [False, True, True, False]}, pa.bool_()),
+        ({"y": ["low", "low", "high", "odd"]}, pa.string()),
+        ({"y": [0, 0, 1, 1], "z": [5, 6, 7, 8]}, pa.list_(pa.int64())),
+    ],
+)
+def test_a_classifier_predicts_its_labels_type_with_or_without_rows(fe, labels, kind):
+    uri = fit(fe, DecisionTreeClassifier(), **labels).model_uri
+    scored = fe.score_batch(uri, rows()).to_arrow()
+    assert scored["prediction"].type == kind
+    assert scored["prediction"].to_pylist() == np.column_stack(list(labels.values())).squeeze().tolist()
+    assert fe.score_batch(uri, rows()[:0]).to_arrow() == scored[:0]
+
+
+@pytest.mark.parametrize(
+    ("function", "first"),
+    [
+        (lambda table: table["spend"], 12.0),
+        (lambda table: table[["spend"]], 12.0),
+        (lambda table: table[["spend"]].to_numpy(), 12.0),
+        (lambda table: table.assign(big=table["spend"] > 30), {"spend": 12.0, "big": False}),
+        (lambda table: {"low": table["spend"] - 1, "high": table["spend"] + 1}, {"low": 11.0, "high": 13.0}),
+        (lambda table: np.ones((len(table), 2, 2)), [[1.0, 1.0], [1.0, 1.0]]),
+    ],
+)
+def test_a_python_model_may_answer_in_any_usual_form(fe, function, first):
+    assert predictions(fe, log_function(fe, function))[0] == first
+
+
+def test_a_pipeline_with_a_lambda_and_a_column_of_the_labels(fe):
+    data = training_set(fe, label="y", exclude=["ts"], y=["no", "no", "yes", "yes"])
+    columns = make_column_transformer((OneHotEncoder(), ["k"]), (FunctionTransformer(lambda x: -x), ["spend"]))
+    table = data.load_df().to_pandas()
+    model = make_pipeline(columns, DecisionTreeClassifier()).fit(table.drop(columns="y"), table["y"])
+    uri = fe.log_model(model, "model", mlflow.sklearn, data).model_uri
+    scored = fe.score_batch(uri, rows()).to_arrow()
+    assert scored["prediction"].to_pylist() == ["no", "no", "yes", "yes"]
+    assert fe.score_batch(uri, rows()[:0]).to_arrow() == scored[:0]
+
+
+def test_the_model_sees_the_names_order_and_types_of_training(fe):
+    size, shop = pa.array([1, 2, 3, 4], pa.int16()), pa.array(list("ppqq")).dictionary_encode()
+    data = training_set(fe, full_name(PEAK), full_name(SPEND), exclude=["k"], Size=size, shop=shop, tags=[[1]] * 4)
+    uri, expected = log_describer(fe, data)
+    other = rows(extra=[0] * 4, SPEND=[12, 24, 39, 57], tags=[[1]] * 4, SHOP=list("ppqq"), size=[1.0, 2.0, 3.0, 4.0])
+    shuffled = other.to_pandas().rename(columns={"k": "K", "ts": "TS"}).set_axis([7, 3, 9, 1])
+    shuffled["TS"] = shuffled["TS"].dt.tz_convert("Asia/Tokyo").dt.as_unit("ns")
+    for df in (shuffled, pl.from_arrow(other), other.to_reader(max_chunksize=1)):
+        assert predictions(fe, uri, df) == expected
+
+
+def test_pandas_own_types_reach_the_model_as_in_training(fe):
+    df = rows().to_pandas().assign(size=pd.array([1, None, 3, 4], "Int64"), shop=pd.Categorical(list("qqpp")))
+    df.index = [7, 3, 9, 1]
+    uri, expected = log_describer(fe, fe.create_training_set(df, [full_name(SPEND)], None))
+    assert predictions(fe, uri, df) == expected
+
+
+def test_a_feature_in_the_frame_overrides_the_lookup(fe):
+    scored = fe.score_batch(doubling(fe).model_uri, rows(Spend=[1, 2, 3, 4])).to_arrow()
+    assert scored.column_names == ["k", "ts", "Spend", "prediction"]
+    assert scored["prediction"].to_pylist() == pytest.approx([2, 4, 6, 8])
+
+
+def test_a_model_reads_todays_rows_by_the_definition_it_was_trained_on(ws, fe):
+    uri = log_function(fe, lambda table: table["spend"])
+    fe.delete_feature(full_name(SPEND))
+    ws.create(Definition(SPEND.name, "Count", Window(DAY, DAY)))
+    assert predictions(fe, uri) == SPENDS
+    ws.write(daily_events(range(40), scale=10.0), "overwrite")
+    assert predictions(fe, uri) == [10 * spend for spend in SPENDS]
+
+
+def test_a_model_keeps_its_function_and_lists_what_it_needs(fe):
+    def define(body):
+        fe.sql(f"""CREATE OR REPLACE FUNCTION main.shop.price(n INT) RETURNS DOUBLE LANGUAGE PYTHON
+            ENVIRONMENT (dependencies = '["pytest>=7", "numpy>=1"]', environment_version = 'None') AS $$ {body} $$""")
+
+    define("return n * 1.5")
+    price = Feature(QUANTITY, CustomUDF("main.shop.price", {"n": "quantity"}), name="price")
+    quantity = pa.array([1, 2, 3, 4], pa.int32())
+    data = training_set(fe, price, exclude=["k", "ts", "quantity"], quantity=quantity)
+    uri = log_function(fe, lambda table: table["price"], data)
+    define("return 0.0")
+    assert predictions(fe, uri, pa.table({"quantity": quantity})) == [1.5, 3.0, 4.5, 6.0]
+    assert list(mlflow.pyfunc.load_model(uri).predict({"quantity": 10})) == [15.0]
+    assert {"pytest>=7", f"numpy=={np.__version__}"} <= set(requirements(uri))
+
+
+def requirements(uri):
+    return Path(mlflow.pyfunc.get_model_dependencies(uri)).read_text().split()
+
+
+def test_requirements_are_listed_without_being_inferred(fe, monkeypatch):
+    monkeypatch.setattr(mlflow.models, "infer_pip_requirements", lambda *_, **__: pytest.fail("it takes seconds"))
+    listed = requirements(doubling(fe, extra_pip_requirements=["polars", "NumPy>=1"]).model_uri)
+    assert {"mlflow", "transom", "scikit-learn", "cloudpickle", "polars"} <= {line.split("==")[0] for line in listed}
+    assert [line for line in listed if line.lower().startswith("numpy")] == ["NumPy>=1"]
+
+
+@pytest.fixture
+def with_request(fe):
+    """A model of a key, a request column, a column of the labels and a feature."""
+    features = (full_name(SPEND), Feature(QUANTITY, ColumnSelection("quantity")))
+    columns = {"quantity": pa.array([1, 2, 3, 4], pa.int32()), "rate": [0.5] * 4, "unused": [0] * 4, "y": [0] * 4}
+    data = training_set(fe, *features, label="y", exclude=["k", "ts", "unused"], **columns)
+    return log_function(fe, lambda table: table["spend"] * table["quantity"] * table["rate"], data)
+
+
+def test_the_signature_requires_what_cannot_be_looked_up(with_request):
+    inputs = mlflow.models.get_model_info(with_request).signature.inputs.to_dict()
+    assert {spec["name"]: (spec["type"], spec["required"]) for spec in inputs} == {
+        "k": ("string", True),
+        "quantity": ("long", True),
+        "rate": ("double", True),
+        "spend": ("double", False),
+        "ts": ("any", False),
+    }
+
+
+def test_a_pyfunc_predicts_from_each_features_value_now(ws, with_request):
+    model = mlflow.pyfunc.load_model(with_request)
+    request = pd.DataFrame({"k": ["a", "stranger"], "quantity": [2, 2], "rate": [0.5, 0.5]})
+    assert list(model.predict(request)) == [87.0, 0.0]
+    ws.clock.now = day(31)
+    assert list(model.predict(request)) == [90.0, 0.0]
+    for time in (at(day(5)), "2024-01-06T00:00:00Z"):
+        assert list(model.predict(request.assign(ts=time))) == [12.0, 0.0]
+    assert list(model.predict(request.assign(spend=[1.0, 2.0]))) == [1.0, 2.0]
+    assert len(model.predict(request[:0])) == 0
+    with raises_naming(mlflow.MlflowException, "missing inputs ['quantity']"):
+        model.predict(request.drop(columns="quantity"))
+    with raises_naming(InvalidParameterValue, "quantity", "int32"):
+        model.predict(request.assign(quantity=2**40))
+
+
+def test_a_pyfunc_that_was_trained_on_the_time_gets_it_or_now(fe):
+    model = mlflow.pyfunc.load_model(log_function(fe, lambda table: table["ts"], training_set(fe, exclude=[])))
+    assert list(model.predict({"k": "a", "ts": "2024-01-06T01:00:00+01:00"})) == [at(day(5))]
+    before = pd.Timestamp.now("UTC")
+    assert before <= model.predict({"k": "a"})[0] <= pd.Timestamp.now("UTC")
+
+
+def test_a_json_request_is_cast_to_the_declared_types(fe):
+    given = {
+        ScalarDataType.SHORT: (pa.int16(), 3, 3),
+        ScalarDataType.FLOAT: (pa.float32(), 0.1, 0.1),
+        ScalarDataType.DOUBLE: (pa.float64(), 2.0, 2),
+        ScalarDataType.BOOLEAN: (pa.bool_(), True, True),
+        ScalarDataType.STRING: (pa.string(), None, None),
+        ScalarDataType.DATE: (pa.date32(), at(day(0)).date(), "2024-01-01"),
+        ScalarDataType.TIMESTAMP: (TIMESTAMP, at(day(0.5)), "2024-01-01T12:00:00"),
+    }
+    source = RequestSource([FieldDefinition(kind.name, kind) for kind in given])
+    features = [Feature(source, ColumnSelection(kind.name)) for kind in given]
+    df = pa.table({kind.name: pa.array([value], arrow) for kind, (arrow, value, _) in given.items()})
+    uri, expected = log_describer(fe, fe.create_training_set(df, features, None))
+    model = mlflow.pyfunc.load_model(uri)
+    body = json.dumps({"dataframe_records": [{kind.name: sent for kind, (_, _, sent) in given.items()}]})
+    answer = scoring_server.invocations(body, "application/json", model, model.metadata.get_input_schema())
+    assert json.loads(answer.response) == {"predictions": expected}
+
+
+def test_a_pyfunc_in_a_new_process_uses_the_default_workspace(ws, fe, monkeypatch):
+    latest = Feature(fe.get_feature(full_name(SPEND)).source, ColumnSelection("x"), ["k"], "ts")
+    uri = log_function(fe, lambda table: table["x"], training_set(fe, latest))
+    monkeypatch.setenv("TRANSOM_WORKSPACE", str(ws.folder))
+    done = python("import mlflow, sys; print(*mlflow.pyfunc.load_model(sys.argv[1]).predict({'k': 'a'}))", uri)
+    assert done.stdout.strip() == "40.0", done.stderr
+
+
+def test_frames_that_cannot_be_scored(fe):
+    uri = log_function(fe, lambda table: table["size"], training_set(fe, size=[1, 2, 3, 4]))
+    for df, words in [
+        (rows(), ["`size`", "trained on"]),
+        (rows(size=list("1234")), ["`size`", "string", "int64"]),
+        (rows(size=[1.5] * 4), ["`size`", "double", "int64"]),
+        (rows(size=[1] * 4).drop_columns("k"), ["`k`"]),
+        (rows(size=[1] * 4, Prediction=[0] * 4), ["`Prediction`", "rename"]),
+        ([1, 2], ["df", "list"]),
+    ]:
+        with raises_naming(InvalidParameterValue, *words):
+            fe.score_batch(uri, df)
+
+
+def test_a_model_that_fails_or_loses_rows_is_named(fe):
+    for function, words in [(lambda table: 1 / 0, "ZeroDivisionError"), (lambda table: [1], "1 predictions for 4")]:
+        uri = log_function(fe, function)
+        with raises_naming(OperationFailed, uri, words):
+            fe.score_batch(uri, rows())
+
+
+def test_what_cannot_be_logged(fe):
+    with raises_naming(InvalidParameterValue, "flavor", "mlflow.sklearn"):
+        fe.log_model(LinearRegression(), "model", "sklearn", training_set(fe))
+    with raises_naming(InvalidParameterValue, "StandardScaler", "predict"):
+        fe.log_model(StandardScaler(), "model", mlflow.sklearn, training_set(fe))
+    with raises_naming(InvalidParameterValue, "no columns"):
+        fe.log_model(LinearRegression(), "model", mlflow.sklearn, training_set(fe, exclude=["k", "ts", "spend"]))
+    with raises_naming(InvalidParameterValue, "`prediction`"):
+        fe.log_model(LinearRegression(), "model", mlflow.sklearn, training_set(fe, prediction=[0] * 4))
+
+
+def test_a_missing_model_is_not_found(fe, tmp_path):
+    (tmp_path / "empty").mkdir()
+    folders = [str(tmp_path / name) for name in ("nothing", "empty")]
+    for uri in ("models:/main.shop.nothing/1", f"models:/m-{'0' * 32}", f"runs:/{'0' * 32}/model", *folders):
+        with raises_naming(NotFound, uri):
+            fe.score_batch(uri, rows())
+
+
+def test_a_model_that_transom_did_not_log_is_refused(fe, tmp_path):
+    mlflow.sklearn.save_model(LinearRegression(), tmp_path / "plain", pip_requirements=[])
+    with raises_naming(InvalidParameterValue, "not logged by Transom", "fe.log_model"):
+        fe.score_batch(str(tmp_path / "plain"), rows())
+
+
+def test_without_mlflow_the_error_says_how_to_install_it():
+    hide = "import sys; sys.modules['mlflow'] = None"
+    done = python(f"{hide}; import transom; transom.FeatureEngineeringClient().score_batch('models:/m/1', None)")
+    assert "TransomError" in done.stderr
+    assert 'pip install "transom[mlflow]"' in done.stderr
