@@ -26,3 +26,10 @@ def load_flights() -> pa.Table:
     minutes = pc.multiply(flights["minute"], 60).cast(pa.duration("s"))
     departure = pc.add(flights["time_hour"], minutes).cast(pa.timestamp("us", tz="UTC"))
     return flights.select(COLUMNS).append_column("departure", departure)
+
+
+def as_they_left(flights: pa.Table) -> pa.Table:
+    """The flights that left, with `departure` moved to the actual time, which is when the delay became known."""
+    left = flights.filter(pc.field("dep_delay").is_valid())
+    actual = pc.add(left["departure"], pc.multiply(left["dep_delay"], 60).cast(pa.duration("s")))
+    return left.select(["tailnum", "origin", "dep_delay"]).append_column("departure", actual)
