@@ -39,7 +39,7 @@ LAST_WEEK = "ts >= date_sub(current_date(), 7)"
 # Each query with what it does to one row. None drops the row.
 QUERIES = {
     "filter": ({"filter_condition": "k = 'b' OR x % 3 = 1"}, lambda r: r if r["k"] == "b" or r["x"] % 3 == 1 else None),
-    "transformation": ({"transformation_sql": "ts, x / 4 AS x, K"}, lambda r: r | {"x": r["x"] / 4}),
+    "transformation": ({"transformation_sql": "ts, x / 4 AS x, K AS k"}, lambda r: r | {"x": r["x"] / 4}),
     "the filter sees the table's own columns": (
         {"filter_condition": "x < 20", "transformation_sql": "k, ts, x * 10 AS x"},
         lambda r: r | {"x": r["x"] * 10} if r["x"] < 20 else None,

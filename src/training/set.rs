@@ -67,12 +67,11 @@ impl TrainingSet {
             match &node.step {
                 Step::Request(column) if same_name(column, node.field.name()) => {}
                 _ if shaping.overrides => node.step = Step::Given,
-                _ if asked.contains(&position) => refuse!(
+                _ => refuse!(
                     "feature `{}` has the name of a column of df; drop or rename the column, or give the feature \
                      another `name`",
                     node.field.name()
                 ),
-                _ => {}
             }
             added.retain(|&other| other != position);
         }
