@@ -17,9 +17,17 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
-from support import DAY, PEAK, SPEND, TIMESTAMP, at, daily_events, day, full_name, raises_naming
+from support import DAY, PEAK, SPEND, TIMESTAMP, at, daily_events, day, full_name, offline_config, raises_naming
 
-from transom.entities import ColumnSelection, CustomUDF, Feature, FieldDefinition, RequestSource, ScalarDataType
+from transom.entities import (
+    ColumnSelection,
+    CustomUDF,
+    Feature,
+    FieldDefinition,
+    OnlineStoreConfig,
+    RequestSource,
+    ScalarDataType,
+)
 from transom.errors import InvalidParameterValue, NotFound, OperationFailed
 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="1")
@@ -250,14 +258,21 @@ def test_the_signature_requires_what_cannot_be_looked_up(with_request):
     }
 
 
-def test_a_pyfunc_predicts_from_each_features_value_now(ws, with_request):
+def put_online(fe, feature, **options):
+    fe.create_online_store(name="store")
+    fe.materialize_features(features=[feature], online_config=OnlineStoreConfig("main", "f", "on", "store"), **options)
+
+
+def test_a_pyfunc_predicts_from_the_online_store(ws, with_request):
     model = mlflow.pyfunc.load_model(with_request)
     request = pd.DataFrame({"k": ["a", "stranger"], "quantity": [2, 2], "rate": [0.5, 0.5]})
-    assert list(model.predict(request)) == [87.0, 0.0]
+    with raises_naming(InvalidParameterValue, full_name(SPEND), "online_config"):
+        model.predict(request)
+    put_online(ws.fe, full_name(SPEND), offline_config=offline_config())
     ws.clock.now = day(31)
+    assert list(model.predict(request)) == [87.0, 0.0]
+    ws.refresh()
     assert list(model.predict(request)) == [90.0, 0.0]
-    for time in (at(day(5)), "2024-01-06T00:00:00Z"):
-        assert list(model.predict(request.assign(ts=time))) == [12.0, 0.0]
     assert list(model.predict(request.assign(spend=[1.0, 2.0]))) == [1.0, 2.0]
     assert len(model.predict(request[:0])) == 0
     with raises_naming(mlflow.MlflowException, "missing inputs ['quantity']"):
@@ -267,10 +282,10 @@ def test_a_pyfunc_predicts_from_each_features_value_now(ws, with_request):
 
 
 def test_a_pyfunc_that_was_trained_on_the_time_gets_it_or_now(fe):
+    put_online(fe, full_name(SPEND), offline_config=offline_config())
     model = mlflow.pyfunc.load_model(log_function(fe, lambda table: table["ts"], training_set(fe, exclude=[])))
     assert list(model.predict({"k": "a", "ts": "2024-01-06T01:00:00+01:00"})) == [at(day(5))]
-    before = pd.Timestamp.now("UTC")
-    assert before <= model.predict({"k": "a"})[0] <= pd.Timestamp.now("UTC")
+    assert list(model.predict({"k": "a"})) == [at(day(30))]
 
 
 def test_a_json_request_is_cast_to_the_declared_types(fe):
@@ -295,10 +310,12 @@ def test_a_json_request_is_cast_to_the_declared_types(fe):
 
 def test_a_pyfunc_in_a_new_process_uses_the_default_workspace(ws, fe, monkeypatch):
     latest = Feature(fe.get_feature(full_name(SPEND)).source, ColumnSelection("x"), ["k"], "ts")
+    latest = fe.register_feature(latest, "main", "features")
+    put_online(fe, latest)
     uri = log_function(fe, lambda table: table["x"], training_set(fe, latest))
     monkeypatch.setenv("TRANSOM_WORKSPACE", str(ws.folder))
     done = python("import mlflow, sys; print(*mlflow.pyfunc.load_model(sys.argv[1]).predict({'k': 'a'}))", uri)
-    assert done.stdout.strip() == "40.0", done.stderr
+    assert done.stdout.strip() == "31.0", done.stderr
 
 
 def test_frames_that_cannot_be_scored(fe):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import datetime, timezone
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transom import _current
+from transom._json import decode
 from transom.errors import InvalidParameterValue
 
 MODEL = "model"
@@ -39,13 +40,14 @@ class FeatureModel:
         self._model = mlflow.pyfunc.load_model(str(folder / MODEL))
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> Any:
-        """MLflow's entry, after it has checked the signature. Features are as of now, unless a time is given."""
+        """MLflow's entry, after it has checked the signature. Features come from their online stores."""
         times = {name.lower() for name in self._recipe["times"]}
         given = {name: self._from_request(name, model_input[name], name.lower() in times) for name in model_input}
-        table = _current.client()._with_current_features(self.recipe_text, pa.table(given)).to_arrow()
+        client = _current.client()
+        table = client._with_online_features(self.recipe_text, pa.table(given)).to_arrow()
         # The model may have been trained on a time column too.
         for name in times - {name.lower() for name in table.column_names}:
-            table = table.append_column(name, pa.repeat(datetime.now(timezone.utc), table.num_rows))
+            table = table.append_column(name, pa.repeat(decode(client._core.now(), datetime), table.num_rows))
         inputs = self.inputs(table)
         return self._model.predict(inputs) if len(inputs) else np.empty(0)
 

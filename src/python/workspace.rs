@@ -32,10 +32,6 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    fn now(&self, py: Python) -> PyResult<Micros> {
-        self.clock.as_ref().map_or_else(|| Ok(real_now()), |clock| clock.call0(py)?.extract(py))
-    }
-
     pub(super) fn call<T: Send>(
         &self,
         py: Python,
@@ -68,6 +64,10 @@ impl Workspace {
             interpreter: Some(Arc::new(ThisInterpreter)),
         };
         Ok(Self { core: py.detach(|| without_panics(|| crate::Workspace::open(&folder, settings)))?.into(), clock })
+    }
+
+    fn now(&self, py: Python) -> PyResult<Micros> {
+        self.clock.as_ref().map_or_else(|| Ok(real_now()), |clock| clock.call0(py)?.extract(py))
     }
 
     fn folder(&self) -> PathBuf {
