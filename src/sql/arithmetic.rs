@@ -53,7 +53,7 @@ pub fn arithmetic(operation: Operation, operands: Vec<Typed>, lenient: bool) -> 
         common if common.is_integer() || (common.is_floating() && operation != Quotient) => common,
         _ => return Err(mismatch()),
     };
-    let operands = cast_all(operands, &common)?;
+    let operands = operands.into_iter().map(|value| cast(value, &common, lenient)).collect::<Result<Vec<_>>>()?;
     match operation {
         Divide => Typed::kernel(cast_all(operands, &Float64)?, Float64, move |pair| divide(pair, lenient)),
         Add | Subtract | Multiply if !lenient || common.is_floating() => with_arrow(operation, operands, common),
@@ -66,6 +66,11 @@ pub fn arithmetic(operation: Operation, operands: Vec<Typed>, lenient: bool) -> 
                 Ok(if operation == Modulus && rest < 0.0 { moved % divisor } else { rest })
             })
         }
+        // Java adds the divisor to a negative remainder without checking for overflow.
+        Modulus if common == Int32 => by_row(operands, common, lenient, |row| {
+            let rest = integer(Remainder, row.int(0), row.int(1))?;
+            Ok(if rest < 0 { i64::from((rest + row.int(1)) as i32) % row.int(1) } else { rest })
+        }),
         _ => by_row(operands, if operation == Quotient { Int64 } else { common }, lenient, move |row| {
             integer(operation, row.int(0), row.int(1))
         }),
@@ -104,7 +109,7 @@ fn integer(operation: Operation, left: i64, right: i64) -> Result<i64> {
         Multiply => left.checked_mul(right),
         _ if right == 0 => return Err(by_zero(operation)),
         Divide | Quotient => left.checked_div(right),
-        Modulus if right > 0 => Some(left.rem_euclid(right)),
+        Modulus if left.wrapping_rem(right) < 0 => Some((left % right).wrapping_add(right).wrapping_rem(right)),
         Remainder | Modulus => Some(left.wrapping_rem(right)),
     };
     result.ok_or_else(overflow)
@@ -191,10 +196,6 @@ fn calendar(operation: Operation, mut operands: Vec<Typed>) -> Result<Option<Typ
         (Multiply, &MONTHS, _) if right.is_integer() => by_row(operands, MONTHS, false, plain),
         (Multiply, Duration(_), _) if right.is_integer() => {
             by_row(as_types(operands, [&SECONDS, &Int64])?, SECONDS, false, plain)
-        }
-        (Divide, Duration(_), Duration(_)) => {
-            let micros = |value| by_row(vec![value], Float64, false, |row| Ok(row.int(0) as f64));
-            arithmetic(Divide, cast_all(operands, &SECONDS)?.into_iter().map(micros).collect::<Result<_>>()?, false)
         }
         (Add | Subtract, Date32, Int64) => refuse!("days are added to a date as an int: cast the bigint to INT"),
         _ => return Ok(None),

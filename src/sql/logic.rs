@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Case, Expr, Operator, binary_expr};
 
 use super::cast::cast;
 use super::coerce::{cast_all, described, holds, implicit_cast, type_of_all, unify};
-use super::typed::Typed;
+use super::typed::{Typed, check_size};
 use crate::columns::as_key;
 use crate::error::{Result, refuse};
 
@@ -60,12 +60,12 @@ pub fn null_test(value: Typed) -> Result<Typed> {
     Typed::native(vec![value], Boolean, |mut value| value.remove(0).is_null())
 }
 
-/// A test of `WHERE`, `CASE` or `if`, where Spark does not read a string as a boolean.
+/// A test of `WHERE`, `CASE` or `if`, where Spark casts nothing.
 pub fn condition(value: Typed) -> Result<Typed> {
-    if !matches!(value.data_type, Boolean | Null) {
+    if value.data_type != Boolean {
         refuse!("a condition must be boolean, not {}", described(&value.data_type));
     }
-    cast(value, &Boolean, false)
+    Ok(value)
 }
 
 /// Joins the values of an associative operation in halves, so that a long chain stays shallow.
@@ -109,6 +109,7 @@ pub fn coalesce(values: Vec<Typed>) -> Result<Typed> {
             |a, b| Ok(if a.null_count() == 0 { a.clone() } else { zip(&is_null(a)?, b, a)? }),
         )
     })
+    .map(Typed::guarded)
 }
 
 /// `operands` are tests and results in turn, then the default.
@@ -125,11 +126,13 @@ pub fn case(operands: Vec<Typed>) -> Result<Typed> {
         let branches = std::iter::from_fn(|| operands.next().zip(operands.next())).collect();
         Expr::Case(Case::new(None, branches, default))
     })
+    .map(Typed::guarded)
 }
 
 /// As [`case`], after a subject that each test is compared with.
 pub fn case_of(mut operands: Vec<Typed>) -> Result<Typed> {
     let (subject, last) = (operands.remove(0), operands.len() - 1);
+    check_size(subject.nodes * (last / 2), 0)?;
     let test = |(position, value): (usize, Typed)| match position.is_multiple_of(2) && position != last {
         true => compare(Operator::Eq, vec![subject.clone(), value]),
         false => Ok(value),

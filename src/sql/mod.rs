@@ -13,6 +13,8 @@ mod query;
 mod rows;
 mod scope;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod translate;
 mod typed;
 mod values;

@@ -88,7 +88,11 @@ impl RowProgram {
         }
         let field = |(output, _): &Labelled<Named>| Field::new(&output.name, output.value.data_type.clone(), true);
         let fields = outputs.iter().map(field).collect();
-        Ok(Self { fields, filter, outputs: outputs.into_iter().map(|(output, label)| (output.value, label)).collect() })
+        let outputs: Vec<_> = outputs.into_iter().map(|(output, label)| (output.value, label)).collect();
+        for (value, label) in outputs.iter().chain(&filter) {
+            value.failure.clone().map_or(Ok(()), Err).context(|| label)?;
+        }
+        Ok(Self { fields, filter, outputs })
     }
 
     /// The output columns, in the types of `columns::canonical_type` (or a timestamp without zone).

@@ -1,12 +1,14 @@
 //! What the names in an expression refer to.
 
+use std::cell::Cell;
+
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Fields};
 
 use super::cast::struct_field;
 use super::coerce::described;
 use super::functions::{list_of, subscript};
-use super::typed::Typed;
+use super::typed::{Typed, check_size};
 use crate::columns::{find_column, list_type};
 use crate::definition::{FullName, same_name};
 use crate::error::{Error, Result, did_you_mean, listed, refuse};
@@ -26,6 +28,8 @@ pub struct Scope {
     aliases: Vec<Named>,
     /// In `ORDER BY` an alias hides a column; in a select list it is the other way round.
     aliases_first: bool,
+    /// Each use of a name copies its expression.
+    nodes_copied: Cell<usize>,
 }
 
 impl Scope {
@@ -68,6 +72,8 @@ impl Scope {
             (_, [alias, others @ ..]) if others.is_empty() || is_one_column(alias) => (*alias, &parts[1..]),
             _ => refuse!("`{}` is ambiguous: more than one output has that name", parts[0]),
         };
+        self.nodes_copied.set(self.nodes_copied.get() + root.value.nodes);
+        check_size(self.nodes_copied.get(), 0)?;
         fields.iter().try_fold(root.value.clone(), |value, name| field_of(value, name)).map(Some)
     }
 

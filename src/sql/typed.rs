@@ -23,6 +23,13 @@ use crate::error::{Error, Result, refuse};
 const MAX_NODES: usize = 500_000;
 const MAX_DEPTH: usize = 1000;
 
+pub fn check_size(nodes: usize, depth: usize) -> Result<()> {
+    if nodes > MAX_NODES || depth > MAX_DEPTH {
+        refuse!("the expression is too large once its aliases and repeated operands are written out");
+    }
+    Ok(())
+}
+
 /// Columns of a scope, by position.
 pub type Columns = BTreeMap<usize, DataType>;
 
@@ -35,14 +42,26 @@ pub struct Typed {
     pub reads_clock: bool,
     /// Written as a literal, which gives an integer fewer digits beside a decimal.
     pub is_literal: bool,
+    /// The error of a constant inside it. Spark raises it whatever the rows, unless it is in a conditional.
+    pub failure: Option<Error>,
+    pub nodes: usize,
     may_fail: bool,
-    nodes: usize,
     depth: usize,
 }
 
 impl Typed {
     fn leaf(expr: Expr, data_type: DataType, reads: Columns) -> Self {
-        Self { expr, data_type, reads, reads_clock: false, is_literal: false, may_fail: false, nodes: 1, depth: 1 }
+        Self {
+            expr,
+            data_type,
+            reads,
+            reads_clock: false,
+            is_literal: false,
+            failure: None,
+            may_fail: false,
+            nodes: 1,
+            depth: 1,
+        }
     }
 
     pub fn constant(value: impl Into<ScalarValue>) -> Self {
@@ -54,6 +73,11 @@ impl Typed {
     pub fn column(position: usize, data_type: &DataType) -> Self {
         let reads = Columns::from([(position, data_type.clone())]);
         Self::leaf(Expr::Column(Column::from_name(position.to_string())), data_type.clone(), reads)
+    }
+
+    /// For a conditional, whose constants fail only in the rows that reach them.
+    pub fn guarded(self) -> Self {
+        Self { failure: None, ..self }
     }
 
     pub fn as_constant(&self) -> Option<&ScalarValue> {
@@ -72,18 +96,19 @@ impl Typed {
             whole.reads.extend(operand.reads);
             whole.reads_clock |= operand.reads_clock;
             whole.may_fail |= operand.may_fail;
+            whole.failure = whole.failure.take().or(operand.failure);
             whole.nodes += operand.nodes;
             whole.depth = whole.depth.max(operand.depth + 1);
             operand.expr
         };
         let operands = operands.into_iter().map(absorb).collect();
         whole.expr = build(operands);
-        if whole.nodes > MAX_NODES || whole.depth > MAX_DEPTH {
-            refuse!("the expression is too large once its aliases and repeated operands are written out");
-        }
-        // A constant that fails stays as it is: no row may ever reach it.
-        let folded = if is_constant { whole.fold().ok() } else { None };
-        Ok(folded.unwrap_or(whole))
+        check_size(whole.nodes, whole.depth)?;
+        Ok(match is_constant.then(|| whole.fold()) {
+            Some(Ok(folded)) => folded,
+            Some(Err(failure)) => Self { failure: Some(failure), ..whole },
+            None => whole,
+        })
     }
 
     fn fold(&self) -> Result<Self> {
@@ -136,6 +161,9 @@ impl Typed {
             combine(&first, &deferred.0.evaluate_selection(&batch, &needs_second(&first)?)?.into_array(first.len())?)
         })?;
         whole.reads_clock |= second.reads_clock;
+        if whole.as_constant().is_none() {
+            whole.failure = whole.failure.or(second.failure);
+        }
         whole.nodes += second.nodes;
         whole.depth = whole.depth.max(second.depth + 1);
         Ok(whole)

@@ -45,12 +45,8 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     ("array_sort", 1..=1, |call| sort(call, true, false)),
     ("slice", 3..=3, |call| rearrange(call, &[Int32, Int32], slice)),
-    ("array_join", 2..=3, |call| {
-        if !matches!(item_type(&call.type_of(0))?, Utf8 | Null) {
-            refuse!("array_join takes an array of strings: cast it to ARRAY<STRING>");
-        }
-        let mut call = call;
-        call.arguments[0] = cast(call.arguments[0].clone(), &list_type(Utf8), false)?;
+    ("array_join", 2..=3, |mut call| {
+        call.arguments[0] = as_texts(call.arguments[0].clone())?;
         call.rows(&[list_type(Utf8), Utf8], Utf8, |row| {
             let (for_null, items) = (row.has(2).then(|| row.text(2)), texts(row, 0));
             Ok(items.filter_map(|item| item.or(for_null)).collect::<Vec<_>>().join(row.text(1)))
@@ -73,6 +69,11 @@ pub fn item_type(data_type: &DataType) -> Result<DataType> {
 /// Where a row's items are among all the items of an array or map column.
 pub fn span(offsets: &[i32], row: usize) -> Range<usize> {
     offsets[row] as usize..offsets[row + 1] as usize
+}
+
+pub fn as_texts(list: Typed) -> Result<Typed> {
+    item_type(&list.data_type)?;
+    cast(list, &list_type(Utf8), false)
 }
 
 /// The items of an argument that is an array of strings.
@@ -208,14 +209,16 @@ fn slice(items: Range<usize>, _: &dyn Array, others: &[ArrayRef], row: usize) ->
 type Combine = dyn Fn(&[Range<usize>], &ArrayRef, Option<&Rows>) -> Vec<usize> + Send + Sync;
 
 fn merged(arguments: Vec<Typed>, needs_keys: bool, choose: Box<Combine>) -> Result<Typed> {
-    let has_text = arguments.iter().any(|list| item_type(&list.data_type).is_ok_and(|item| item == Utf8));
+    let items = arguments.iter().map(|list| item_type(&list.data_type)).collect::<Result<Vec<_>>>()?;
     let (lists, common) = unify(arguments)?;
     let item = item_type(&common)?;
     if needs_keys {
         check_ordered(&item)?;
     }
-    if has_text && item != Utf8 {
-        refuse!("an array of strings does not combine with {}: cast one of them", described(&common));
+    // Spark widens integers for a set operation, and anything but strings for `concat`.
+    let widens = |given: &DataType| if needs_keys { given.is_integer() && item.is_integer() } else { given != &Utf8 };
+    if let Some(odd) = items.iter().find(|given| !given.equals_datatype(&item) && !given.is_null() && !widens(given)) {
+        refuse!("an array of {} does not combine with the others: cast it", described(odd));
     }
     Typed::safe_kernel(lists, list_type(item), move |operands| {
         let columns = columns(operands)?;

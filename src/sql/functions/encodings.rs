@@ -49,7 +49,8 @@ fn hex(call: Call) -> Result<Typed> {
         Utf8 | Binary => {
             call.rows(&[], Utf8, |row| Ok(row.bytes(0).iter().map(|byte| format!("{byte:02X}")).collect::<String>()))
         }
-        _ => call.rows(&[Int64], Utf8, |row| Ok(format!("{:X}", row.int(0)))),
+        number if number.is_numeric() => call.rows(&[Int64], Utf8, |row| Ok(format!("{:X}", row.int(0)))),
+        _ => hex(call.taking(&[Utf8])?),
     }
 }
 

@@ -5,9 +5,9 @@ use datafusion::common::ScalarValue;
 
 use super::{Call, Function};
 use crate::columns::timestamp_type;
-use crate::error::{Result, refuse};
+use crate::error::Result;
 use crate::sql::cast::cast;
-use crate::sql::coerce::{TIMESTAMP_NTZ, described, is_datetime};
+use crate::sql::coerce::{TIMESTAMP_NTZ, is_datetime};
 use crate::sql::rows::{Row, by_row};
 use crate::sql::typed::Typed;
 use crate::sql::values::calendar::days_from;
@@ -26,7 +26,7 @@ pub const FUNCTIONS: &[Function] = &[
     ("make_timestamp", 6..=7, |call| {
         call.rows(&[Int32, Int32, Int32, Int32, Int32, Decimal128(16, 6), Utf8], timestamp_type(), make_timestamp)
     }),
-    ("unix_date", 1..=1, |call| exactly(call, &Date32)?.rows(&[Date32], Int32, |row| Ok(row.int(0)))),
+    ("unix_date", 1..=1, |call| call.exactly(&Date32)?.rows(&[Date32], Int32, |row| Ok(row.int(0)))),
     ("date_from_unix_date", 1..=1, |call| call.rows(&[Int32], Date32, |row| Ok(row.int(0)))),
     ("unix_seconds", 1..=1, |call| since_epoch(call, SECOND)),
     ("unix_millis", 1..=1, |call| since_epoch(call, 1000)),
@@ -65,21 +65,12 @@ fn clock(call: &Call) -> Typed {
     now
 }
 
-/// For the functions whose argument Spark does not cast.
-fn exactly(call: Call, wanted: &DataType) -> Result<Call> {
-    match call.type_of(0) {
-        given if &given == wanted || given == Null || (given.is_integer() && wanted.is_integer()) => Ok(call),
-        given => refuse!("`{}` takes {}, not {}: cast it", call.name, described(wanted), described(&given)),
-    }
-}
-
 fn since_epoch(call: Call, unit: Micros) -> Result<Typed> {
-    exactly(call, &timestamp_type())?.rows(&[timestamp_type()], Int64, move |row| Ok(row.int(0).div_euclid(unit)))
+    call.exactly(&timestamp_type())?.rows(&[timestamp_type()], Int64, move |row| Ok(row.int(0).div_euclid(unit)))
 }
 
 fn from_epoch(call: Call, unit: Micros) -> Result<Typed> {
-    exactly(call, &Int64)?
-        .rows(&[Int64], timestamp_type(), move |row| row.int(0).checked_mul(unit).ok_or_else(overflow))
+    call.exactly(&Int64)?.rows(&[Int64], timestamp_type(), move |row| row.int(0).checked_mul(unit).ok_or_else(overflow))
 }
 
 fn make_date(row: &Row) -> Result<i64> {
@@ -143,6 +134,10 @@ fn convert(mut call: Call, returns: DataType) -> Result<Typed> {
 
 /// Unlike `unix_seconds`, it rounds toward zero.
 fn unix_timestamp(call: Call) -> Result<Typed> {
-    let instant = if call.arguments.is_empty() { clock(&call) } else { read(call, timestamp_type())? };
+    let instant = match call.arguments.first() {
+        None => clock(&call),
+        Some(first) if is_datetime(&first.data_type) => read(call, timestamp_type())?,
+        Some(_) => read(call.exactly(&Utf8)?, timestamp_type())?,
+    };
     by_row(vec![instant], Int64, false, |row| Ok(row.int(0) / SECOND))
 }

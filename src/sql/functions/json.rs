@@ -22,19 +22,19 @@ use crate::sql::values::time_pattern::TimePattern;
 pub const FUNCTIONS: &[Function] = &[
     ("get_json_object", 2..=2, |call| {
         let path = path(&call.constant_text(1)?)?;
-        call.rows(&[Utf8], Utf8, move |row| {
+        call.exactly(&Utf8)?.rows(&[Utf8], Utf8, move |row| {
             let root = Json::parse(row.text(0))?;
             Ok(root.as_ref().zip(path.as_deref()).and_then(|(root, path)| follow(root, path)).map(unquoted))
         })
     }),
     ("json_array_length", 1..=1, |call| {
-        call.rows(&[Utf8], Int32, |row| match Json::parse(row.text(0))? {
+        call.exactly(&Utf8)?.rows(&[Utf8], Int32, |row| match Json::parse(row.text(0))? {
             Some(Json::Array(items)) => Ok(Some(items.len() as i64)),
             _ => Ok(None),
         })
     }),
     ("json_object_keys", 1..=1, |call| {
-        call.rows(&[Utf8], list_type(Utf8), |row| match Json::parse(row.text(0))? {
+        call.exactly(&Utf8)?.rows(&[Utf8], list_type(Utf8), |row| match Json::parse(row.text(0))? {
             Some(Json::Object(fields)) => Ok(Some(fields.into_iter().map(|(name, _)| name).collect::<Vec<_>>())),
             _ => Ok(None),
         })
@@ -110,7 +110,7 @@ fn from_json(mut call: Call) -> Result<Typed> {
         );
     }
     call.arguments.truncate(1);
-    Typed::kernel(call.taking(&[Utf8])?.arguments, returns.clone(), move |text| {
+    Typed::kernel(call.exactly(&Utf8)?.taking(&[Utf8])?.arguments, returns.clone(), move |text| {
         let roots = text[0].values.as_string::<i32>().iter().map(|text| root(text.unwrap_or(""), &returns));
         let roots = roots.collect::<Result<Vec<_>>>()?;
         column(&roots.iter().collect::<Vec<_>>(), &returns)
@@ -152,7 +152,7 @@ fn column(values: &[&Json], data_type: &DataType) -> Result<ArrayRef> {
     let digits = |value: &Json| if let Json::Number(digits) = value { Some(digits.clone()) } else { None };
     let nulls = Some(NullBuffer::from_iter(values.iter().map(|value| !matches!(value, Json::Null))));
     match data_type {
-        Utf8 => Cell::array(read(values, data_type, as_written)?, data_type),
+        Utf8 => Cell::array(read(values, data_type, |value| Some(unquoted(value)))?, data_type),
         Boolean => Cell::array(
             read(values, data_type, |value| if let Json::Boolean(truth) = value { Some(*truth) } else { None })?,
             data_type,
@@ -183,15 +183,6 @@ fn column(values: &[&Json], data_type: &DataType) -> Result<ArrayRef> {
             let integer = |value| digits(value)?.parse().ok().filter(|cell: &i64| cell.fits(data_type));
             i64::array(read(values, data_type, integer)?, data_type)
         }
-    }
-}
-
-/// Spark gives an array or an object with its original spacing, which is not kept here.
-fn as_written(value: &Json) -> Option<String> {
-    match value {
-        Json::Text(text) | Json::Number(text) => Some(text.clone()),
-        Json::Boolean(truth) => Some(truth.to_string()),
-        _ => None,
     }
 }
 

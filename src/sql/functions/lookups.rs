@@ -35,7 +35,10 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     ("element_at try_element_at", 2..=2, |call| match (call.type_of(0), call.is_lenient()) {
         (Map(..), _) => map_value(call.arguments),
-        (_, lenient) => array_item(call.arguments, true, lenient),
+        (_, lenient) if matches!(call.type_of(1), Int8 | Int16 | Int32 | Null) => {
+            array_item(call.arguments, true, lenient)
+        }
+        _ => refuse!("an array's position must be an int, not {}: cast it", described(&call.type_of(1))),
     }),
     ("get", 2..=2, |call| array_item(call.arguments, false, true)),
     ("size cardinality", 1..=1, size),
@@ -46,7 +49,10 @@ pub const FUNCTIONS: &[Function] = &[
 pub fn subscript(mut operands: Vec<Typed>) -> Result<Typed> {
     let name = operands[1].as_constant().and_then(|key| key.try_as_str()?).map(String::from);
     match (&operands[0].data_type, name) {
-        (Map(..), _) => map_value(operands),
+        (map, _) if let Some((key, _)) = key_and_value(map) => {
+            operands[1] = implicit_cast(operands[1].clone(), key)?;
+            map_value(operands)
+        }
         (_, Some(name)) => field_of(operands.remove(0), &name),
         _ if operands[1].data_type.is_integer() => array_item(operands, false, false),
         _ => refuse!("an array's index must be an integer, not {}", described(&operands[1].data_type)),
@@ -163,7 +169,7 @@ fn array_item(mut operands: Vec<Typed>, from_one: bool, lenient: bool) -> Result
 }
 
 fn size(call: Call) -> Result<Typed> {
-    if !matches!(call.type_of(0), List(_) | Map(..)) {
+    if !matches!(call.type_of(0), List(_) | Map(..) | Null) {
         refuse!("`{}` takes an array or a map, not {}", call.name, described(&call.type_of(0)));
     }
     let length = |(values, row): (&ArrayRef, usize)| match values.as_map_opt() {

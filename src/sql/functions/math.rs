@@ -148,8 +148,11 @@ fn to_whole(mut call: Call, rounding: Rounding, of_float: fn(f64) -> f64) -> Res
         (Decimal128(..), _) => value.data_type.clone(),
         _ if !has_places => {
             call.arguments.push(value);
-            // As in Java, what is out of range becomes the nearest bigint, and NaN zero.
-            return call.rows(&[Float64], Int64, move |row| Ok(of_float(row.float(0)) as i64));
+            // As in Java, NaN becomes zero.
+            return call.rows(&[Float64], Int64, move |row| match of_float(row.float(0)) {
+                whole if whole >= i64::MAX as f64 || whole < i64::MIN as f64 => Err(overflow()),
+                whole => Ok(whole as i64),
+            });
         }
         (_, Some((precision, scale))) => decimal_type(precision, scale),
         (Float32, _) => decimal_type(14, 7),

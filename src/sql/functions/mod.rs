@@ -19,7 +19,7 @@ use datafusion::common::ScalarValue;
 pub use lookups::subscript;
 pub use math::bitwise;
 
-use super::coerce::implicit_cast;
+use super::coerce::{described, implicit_cast};
 use super::rows::{Cell, Row, by_row};
 use super::typed::Typed;
 use crate::error::{Context, Result, did_you_mean, refuse};
@@ -82,7 +82,10 @@ pub fn find(name: &str, arguments: Option<usize>) -> Result<(&'static str, Build
             (least, most) if least == most => least.to_string(),
             (least, most) => format!("{least} to {most}"),
         };
-        refuse!("`{name}` takes {wanted} arguments, not {given}");
+        refuse!(
+            "`{name}` takes {wanted} argument{}, not {given}",
+            if wanted.ends_with(" 1") || wanted == "1" { "" } else { "s" }
+        );
     }
     Ok((name, build))
 }
@@ -110,6 +113,14 @@ impl Call {
             None => Ok(argument),
         };
         Ok(Self { arguments: self.arguments.into_iter().enumerate().map(typed).collect::<Result<_>>()?, ..self })
+    }
+
+    /// For the functions whose first argument Spark does not cast.
+    fn exactly(self, wanted: &DataType) -> Result<Self> {
+        match self.type_of(0) {
+            given if &given == wanted || given.is_null() || (given.is_integer() && wanted.is_integer()) => Ok(self),
+            given => refuse!("`{}` takes {}, not {}: cast it", self.name, described(wanted), described(&given)),
+        }
     }
 
     /// A function of each row's arguments, which is null where one of them is.

@@ -36,7 +36,7 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     ("regexp_instr", 2..=2, |call| {
         with_regex(call, Utf8, Int32, |regex, row| {
-            let position = |found: Captures| row.text(0)[..found.get_match().start()].encode_utf16().count() as i64 + 1;
+            let position = |found: Captures| row.text(0)[..found.get_match().start()].chars().count() as i64 + 1;
             Ok(regex.matches(row.text(0), 1)?.pop().map_or(0, position))
         })
     }),

@@ -4,9 +4,9 @@ use arrow::datatypes::DataType::*;
 
 use super::arrays::{self, rearrange, texts};
 use super::{Call, Function, MANY};
-use crate::columns::list_type;
+
 use crate::error::{Result, refuse};
-use crate::sql::cast::cast;
+
 use crate::sql::coerce::implicit_cast;
 use crate::sql::logic::{case, coalesce, null_test};
 use crate::sql::rows::{MAX_COLUMN_BYTES, Row, by_row};
@@ -155,9 +155,7 @@ fn concat_ws(mut call: Call) -> Result<Typed> {
     let mut operands = vec![implicit_cast(call.arguments.remove(0), &Utf8)?];
     for argument in call.arguments {
         operands.push(match &argument.data_type {
-            List(item) if matches!(item.data_type(), Utf8 | Null) => {
-                coalesce(vec![cast(argument, &list_type(Utf8), false)?, arrays::array(Vec::new())?])?
-            }
+            List(_) => coalesce(vec![arrays::as_texts(argument)?, arrays::array(Vec::new())?])?,
             _ => arrays::array(vec![implicit_cast(argument, &Utf8)?])?,
         });
     }

@@ -25,6 +25,11 @@ pub fn tokenize(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>> {
     let mut rest = skip_blanks(text)?;
     while let Some(first) = rest.chars().next() {
         let (token, length) = next_token(rest, first)?;
+        if matches!(token, Token::Text(_))
+            && rest[..length].split_once("${").is_some_and(|(_, after)| after.contains('}'))
+        {
+            refuse!("`${{...}}` in a string is not supported, because Spark replaces it with a setting: write `$\\{{`");
+        }
         let start = text.len() - rest.len();
         tokens.push((token, start..start + length));
         rest = skip_blanks(&rest[length..])?;

@@ -90,10 +90,10 @@ fn field(text: &str, widths: std::ops::RangeInclusive<usize>) -> Option<i64> {
 }
 
 /// `yyyy[-m[-d]]`, and what follows a whole date's space or `T`.
-fn leading_date(text: &str) -> Option<(i64, Option<&str>)> {
+fn leading_date(text: &str, year_digits: usize) -> Option<(i64, Option<&str>)> {
     let (date, rest) = text.split_once([' ', 'T']).map_or((text, None), |(date, rest)| (date, Some(rest)));
     let mut parts = date.strip_prefix(['-', '+']).unwrap_or(date).splitn(3, '-');
-    let year = field(parts.next()?, 4..=7)? * if date.starts_with('-') { -1 } else { 1 };
+    let year = field(parts.next()?, 4..=year_digits)? * if date.starts_with('-') { -1 } else { 1 };
     let month = field(parts.next().unwrap_or("1"), 1..=2)?;
     let day = field(parts.next().or(rest.is_none().then_some("1"))?, 1..=2)?;
     // The calendar repeats every 400 years, which reaches years that chrono does not.
@@ -101,7 +101,7 @@ fn leading_date(text: &str) -> Option<(i64, Option<&str>)> {
 }
 
 pub fn parse_date(text: &str) -> Option<i64> {
-    leading_date(trimmed(text)).map(|(days, _)| days).filter(|days| i32::try_from(*days).is_ok())
+    leading_date(trimmed(text), 7).map(|(days, _)| days).filter(|days| i32::try_from(*days).is_ok())
 }
 
 /// `h[:m[:s[.f][zone]]]`, as the time of day and the zone's text.
@@ -123,7 +123,7 @@ fn time_of_day(text: &str) -> Option<(Micros, &str)> {
 /// Without `applies_zone`, a zone in the text is checked and then ignored.
 pub fn parse_timestamp(text: &str, applies_zone: bool) -> Result<Option<Micros>> {
     let text = trimmed(text);
-    let Some((days, rest)) = leading_date(text) else {
+    let Some((days, rest)) = leading_date(text, 6) else {
         let time = text.strip_prefix('T').or(text.contains(':').then_some(text));
         if applies_zone && time.and_then(time_of_day).is_some() {
             refuse!("'{text:.60}' has no date, and Spark's use of today's is not supported");
