@@ -35,9 +35,19 @@ fn the_clock_is_seen_through_constants() {
 
 #[test]
 fn a_fragment_cannot_leave_its_clause() {
-    let deep = "CASE WHEN trim(abs((".repeat(10_000);
-    for text in ["a) OR (b", "a; DROP TABLE x.y", "a FROM x.y", "a UNION SELECT 1", "sum(a)", "rand()", "", &deep] {
-        assert!(check_fragments(Some(text), None).is_err() && check_fragments(None, Some(text)).is_err(), "{text:.40}");
+    for text in ["a) OR (b", "a; DROP TABLE x.y", "a FROM x.y", "a UNION SELECT 1", "sum(a)", "rand()", ""] {
+        assert!(check_fragments(Some(text), None).is_err() && check_fragments(None, Some(text)).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn deep_nesting_is_refused_within_half_of_an_ordinary_stack() {
+    let check = || {
+        ["(", "abs(", "CAST(", "CASE WHEN ", "a[", "a IN (", "NOT ", "struct("]
+            .map(|opening| check_fragments(Some(&opening.repeat(10_000)), None))
+    };
+    for result in std::thread::Builder::new().stack_size(4 << 20).spawn(check).unwrap().join().unwrap() {
+        assert!(result.unwrap_err().to_string().contains("deep"));
     }
 }
 

@@ -257,6 +257,7 @@ div(qty, 2)
 -9223372036854775808 DIV -1
 -2147483648 % -1
 negative(-2147483648)
+negative(qty)
 abs(-2147483648)
 abs(fee)
 abs(amount)
