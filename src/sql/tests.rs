@@ -43,7 +43,7 @@ fn a_fragment_cannot_leave_its_clause() {
 #[test]
 fn deep_nesting_is_refused_within_half_of_an_ordinary_stack() {
     let check = || {
-        ["(", "abs(", "CAST(", "CASE WHEN ", "a[", "a IN (", "NOT ", "struct("]
+        ["(", "abs(", "CAST(", "CASE WHEN ", "a[", "a IN (", "NOT ", "struct(", "position("]
             .map(|opening| check_fragments(Some(&opening.repeat(10_000)), None))
     };
     for result in std::thread::Builder::new().stack_size(4 << 20).spawn(check).unwrap().join().unwrap() {

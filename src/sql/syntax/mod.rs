@@ -19,7 +19,8 @@ use crate::definition::same_name;
 use crate::error::{Error, Result, refuse};
 
 const MAX_BYTES: usize = 1 << 20;
-/// It keeps every recursion over a tree, here and in DataFusion, well inside a thread's stack.
+/// These keep the parser, and every recursion over its tree, well inside a thread's stack.
+const MAX_NESTING: usize = 100;
 const MAX_DEPTH: usize = 200;
 
 #[derive(Debug, Clone)]
@@ -181,7 +182,7 @@ impl<'a> Parser<'a> {
 
     fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.nesting += 1;
-        check_depth(self.nesting)?;
+        check_depth(self.nesting, MAX_NESTING)?;
         let parsed = rule(self);
         self.nesting -= 1;
         parsed
@@ -189,14 +190,14 @@ impl<'a> Parser<'a> {
 
     fn node(&self, start: usize, kind: Kind, children: Vec<Node>) -> Result<Node> {
         let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
-        check_depth(depth)?;
+        check_depth(depth, MAX_DEPTH)?;
         Ok(Node { kind, children, span: self.span_from(start), depth })
     }
 }
 
-fn check_depth(depth: usize) -> Result<()> {
-    if depth > MAX_DEPTH {
-        refuse!("the SQL nests or chains operators more than {MAX_DEPTH} deep: split or regroup the expression");
+fn check_depth(depth: usize, limit: usize) -> Result<()> {
+    if depth > limit {
+        refuse!("the SQL nests or chains operators more than {limit} deep: split or regroup the expression");
     }
     Ok(())
 }

@@ -71,11 +71,8 @@ impl Parser<'_> {
                 self.require("AS")?;
                 (Kind::Cast { target: self.data_type()?, lenient: name == "try_cast" }, vec![value])
             }
-            "trim" => self.nested(Self::trim)?,
-            _ => {
-                let arguments = self.nested(|parser| parser.arguments(&name))?;
-                (Kind::Function(name.clone()), arguments)
-            }
+            "trim" => self.trim()?,
+            _ => (Kind::Function(name.clone()), self.arguments(&name)?),
         };
         self.require(")")?;
         if ["OVER", "IGNORE NULLS", "RESPECT NULLS"].iter().any(|phrase| self.sees(phrase)) {
@@ -95,7 +92,7 @@ impl Parser<'_> {
             refuse!("the aggregate `{function}(DISTINCT ...)` is not allowed: an expression sees one row");
         }
         let mut arguments = vec![match function {
-            "position" => self.value()?,
+            "position" => self.nested(Self::value)?,
             "extract" => self.identifier().and_then(|field| self.constant(field.into()))?,
             "struct" => self.item()?,
             _ => self.star_or_expression()?,
