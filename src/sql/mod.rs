@@ -71,13 +71,12 @@ pub fn parse_source_query(text: &str) -> Result<SourceQuery> {
     if select.distinct || !select.order.is_empty() || select.limit.is_some() || select.offset > 0 {
         refuse!("{FORM}, with no DISTINCT, ORDER BY, LIMIT or OFFSET");
     }
-    // A source does not keep the alias, so its fragments could not be read again.
-    let mut nodes = select.items.iter().chain(select.filter.iter().map(|(filter, _)| filter));
-    if let Some(alias) = select.alias.as_ref().filter(|alias| nodes.any(|node| node.is_qualified_by(alias))) {
-        refuse!("{FORM}: write its columns without the table alias `{alias}`");
-    }
-    let transformation = Some(select.items_text).filter(|items| items != "*");
-    let filter = select.filter.map(|(_, text)| text);
+    // A source does not keep the alias, so its fragments must do without.
+    let plain = |text: String| {
+        select.alias.as_ref().map_or_else(|| Ok(text.clone()), |alias| syntax::without_qualifier(&text, alias))
+    };
+    let transformation = Some(plain(select.items_text)?).filter(|items| items != "*");
+    let filter = select.filter.map(|(_, text)| plain(text)).transpose()?;
     check_fragments(filter.as_deref(), transformation.as_deref())?;
     Ok(SourceQuery { table, transformation, filter })
 }

@@ -61,16 +61,24 @@ impl Node {
             _ => None,
         }
     }
+}
 
-    pub fn is_qualified_by(&self, table: &str) -> bool {
-        let qualifier = match &self.kind {
-            Kind::Name(parts) if parts.len() > 1 => parts.first(),
-            Kind::Star { qualifier, .. } => qualifier.first(),
-            _ => None,
+/// The text with `alias.` taken from the front of every name.
+pub fn without_qualifier(text: &str, alias: &str) -> Result<String> {
+    let (tokens, dot) = (tokenize(text)?, Token::Symbol("."));
+    let (mut kept, mut from) = (String::new(), 0);
+    for (position, pair) in tokens.windows(2).enumerate() {
+        let is_alias = match &pair[0].0 {
+            Token::Word(word) => same_name(word, alias),
+            Token::Quoted(name) => same_name(name, alias),
+            _ => false,
         };
-        qualifier.is_some_and(|first| same_name(first, table))
-            || self.children.iter().any(|child| child.is_qualified_by(table))
+        if is_alias && pair[1].0 == dot && tokens[..position].last().is_none_or(|(before, _)| *before != dot) {
+            kept.push_str(&text[from..pair[0].1.start]);
+            from = pair[1].1.end;
+        }
     }
+    Ok(kept + &text[from..])
 }
 
 pub struct Parser<'a> {
