@@ -238,3 +238,9 @@ def test_a_preview_uses_the_latest_client(loaded, tmp_path):
         source.to_dataframe()
     other.write(daily_events([0]))
     assert source.to_dataframe().count() == 2
+
+
+def test_sql_that_fails_on_a_row_outside_every_window_fails_nothing(ws):
+    ws.write([event("a", day(1), 2.0), event(None, day(1), 0.0), event("a", day(20), 0.0)])
+    source = table_source(transformation_sql="k, ts, 1 / x AS x")
+    assert ws.values(*over(source, RECENT), [day(2)]) == [0.5]

@@ -5,8 +5,9 @@ import functools
 import json
 import keyword
 import numbers
-import textwrap
 from collections.abc import Callable
+from datetime import date, datetime, timezone
+from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -23,7 +24,9 @@ def _compile(name: str, parameters: tuple[str, ...], body: str) -> Callable[...,
     try:
         # Spliced as a tree, because indenting the text would change its multi-line strings.
         module: Any = ast.parse(f"def function({', '.join(parameters)}): pass")
-        module.body[0].body = ast.parse(textwrap.dedent(body)).body or module.body[0].body
+        first = next((line for line in body.splitlines() if line.strip()[:1] not in ("", "#")), "pass")
+        tree: Any = ast.parse(f"if True:\n{body}" if first[0].isspace() else body)
+        module.body[0].body = tree.body or module.body[0].body
         namespace: dict[str, Any] = {}
         exec(compile(module, f"<function {name}>", "exec"), namespace)
     except (SyntaxError, ValueError) as error:
@@ -32,13 +35,31 @@ def _compile(name: str, parameters: tuple[str, ...], body: str) -> Callable[...,
     return function
 
 
+def _as_type(value: Any, kind: pa.DataType) -> Any:
+    """PyArrow alone would drop a fraction, wrap an unsigned number, and read a number or NaT as a time."""
+    is_number = isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool)
+    if pa.types.is_temporal(kind):
+        # Only NaT differs from itself.
+        if value is None or (isinstance(value, date) and value != value):
+            return None
+        if not isinstance(value, date):
+            raise ValueError("it is not a date or a datetime")
+        if isinstance(value, datetime) and value.tzinfo is not None:
+            return value.astimezone(timezone.utc)
+    elif is_number and pa.types.is_integer(kind):
+        if value != int(value):
+            raise ValueError("it is not a whole number")
+        return int(value)
+    elif is_number and pa.types.is_floating(kind):
+        return float(value)
+    elif is_number and pa.types.is_decimal(kind):
+        return Decimal(str(value)).quantize(Decimal(1).scaleb(-kind.scale), ROUND_HALF_UP, Context(kind.precision))
+    return value
+
+
 def _column(values: list[Any], kind: pa.DataType) -> pa.Array:
-    # PyArrow would drop a float's fraction, and read a number as a time.
-    if pa.types.is_integer(kind) and any(isinstance(value, numbers.Real) and value % 1 for value in values):
-        raise ValueError("it is not a whole number")
-    if pa.types.is_temporal(kind) and any(isinstance(value, numbers.Real) for value in values):
-        raise ValueError("it is a number")
-    return pa.array(values, kind)
+    is_plain = pa.types.is_floating(kind) and set(map(type, values)) <= {float, type(None)}
+    return pa.array(values if is_plain else [_as_type(value, kind) for value in values], kind)
 
 
 def run(definition: str, arguments: _native.Frame, template: _native.Frame, first_row: int) -> object:
@@ -64,7 +85,7 @@ def run(definition: str, arguments: _native.Frame, template: _native.Frame, firs
         raise failure(len(results), f"{type(error).__name__}: {error}") from error
 
     kind = pa.table(template).schema.types[0]
-    misfits = (pa.ArrowException, OverflowError, TypeError, ValueError)
+    misfits = (pa.ArrowException, ArithmeticError, TypeError, ValueError)
     try:
         return pa.table({"result": _column(results, kind)}).__arrow_c_stream__()
     except misfits:

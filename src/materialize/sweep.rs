@@ -40,7 +40,8 @@ impl Sweep<'_> {
         let plan = self.run.plan;
         let of_events = self.events.cuts(bucket, job)?.into_iter().map(|time| plan.grid().at_or_after(time));
         let cuts: BTreeSet<i64> = of_events.chain(self.stored.cuts(bucket, job)?).chain([i64::MIN, i64::MAX]).collect();
-        if cuts.len() > 2 {
+        // Under a window with no start, every stretch would need all the rows before it.
+        if cuts.len() > 2 && !plan.advances_carry {
             for (&start, &end) in cuts.iter().zip(cuts.iter().skip(1)) {
                 let plan = plan.within(&(start..end).into());
                 self.stretch(

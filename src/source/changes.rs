@@ -97,7 +97,7 @@ impl Comparison<'_> {
         self.source.opened.lock().insert(file.path.clone());
         let sums = Mutex::new(Sums::default());
         self.source.rows.table.scan([file], self.evaluator.inputs(), filter)?.run(&job.part(0.0), |_, batch| {
-            let found = self.sums_in(&self.evaluator.apply(&batch)?)?;
+            let found = self.sums_in(&self.source.apply(&self.evaluator, &batch, self.times)?)?;
             add(&mut sums.lock(), found, 1);
             Ok(())
         })?;

@@ -7,6 +7,9 @@ mod rows;
 
 use std::collections::HashSet;
 
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field};
 pub use earliest::Earliest;
 use parking_lot::Mutex;
@@ -14,9 +17,10 @@ pub use read::{EventRead, read_together};
 pub use rows::SourceRows;
 use serde::{Deserialize, Serialize};
 
-use crate::columns::{find_column, type_name};
+use crate::columns::{any_null, find_column, micros, type_name};
 use crate::definition::{KeyedSource, TableFeature};
 use crate::error::{Context, Result, refuse};
+use crate::intervals::Intervals;
 use crate::sql::RowEvaluator;
 
 /// Identifies the rows that were read.
@@ -90,6 +94,24 @@ impl EventSource {
     /// Computes the keys, the time, then `inputs`.
     fn evaluator(&self, inputs: &[usize]) -> Result<RowEvaluator> {
         self.rows.program.evaluator(&[&self.keys[..], &[self.time], inputs].concat())
+    }
+
+    /// Runs `evaluator` on the table's columns. Rows that the table shows to be keyless or outside `times` are
+    /// dropped first, so that SQL which fails on one of them fails no job, whichever file it shares.
+    fn apply(&self, evaluator: &RowEvaluator, stored: &RecordBatch, times: &Intervals) -> Result<RecordBatch> {
+        let as_stored = |&output: &usize| {
+            let column = self.rows.program.stored_column(output)?;
+            Some(stored.column(evaluator.inputs().iter().position(|&input| input == column)?).clone())
+        };
+        if !self.rows.has_sql {
+            return evaluator.apply(stored);
+        }
+        let (keys, time): (Vec<_>, _) = (self.keys.iter().filter_map(as_stored).collect(), as_stored(&self.time));
+        let in_time = time.map(|time| BooleanArray::from_unary(&micros(&time), |time| times.contains(time)));
+        let (wanted, nulls) =
+            in_time.map_or((BooleanBuffer::new_set(stored.num_rows()), None), BooleanArray::into_parts);
+        let wanted = BooleanArray::new(wanted, NullBuffer::union(nulls.as_ref(), any_null(&keys).as_ref()));
+        evaluator.apply(&filter_record_batch(stored, &wanted)?)
     }
 
     /// The column that `feature` reads, and the type of its values.

@@ -51,7 +51,7 @@ impl EventSource {
         let read = self.plan_read(&[], times, None)?;
         let stored = self.rows.table.scan(read.files, read.evaluator.inputs(), None)?.collect(job)?;
         parallel(stored.batches, |batch| {
-            let batch = read.evaluator.apply(&batch)?;
+            let batch = self.apply(&read.evaluator, &batch, &read.times)?;
             let times =
                 Int64Array::new(micros(batch.column(self.keys.len())).values().clone(), any_null(batch.columns()));
             Ok(filter_record_batch(&batch, &BooleanArray::from_unary(&times, |time| read.times.contains(time)))?)
@@ -71,7 +71,7 @@ impl<'a> EventRead<'a> {
     }
 
     fn shuffle(&self, stored: &RecordBatch, codec: &KeyCodec, buckets: &Buckets, job: &Job) -> Result<()> {
-        let batch = self.evaluator.apply(stored)?;
+        let batch = self.source.apply(&self.evaluator, stored, &self.times)?;
         let (keys, rest) = batch.columns().split_at(self.source.keys.len());
         buckets.add(
             Rows { keys: codec.encode(keys)?, times: micros(&rest[0]), values: rest[1..].to_vec() },

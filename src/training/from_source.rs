@@ -116,7 +116,10 @@ impl<'a> Planned<'a> {
 
     /// A bucket that a busy key has made too large is swept a stretch of time at once.
     fn bucket(&self, events: &SealedBuckets, bucket: usize, job: &Job) -> Result<Vec<Answers>> {
-        let cuts: BTreeSet<Micros> = events.cuts(bucket, job)?.into_iter().chain([Micros::MIN, Micros::MAX]).collect();
+        // Under a window with no start, every stretch would need all the rows before it.
+        let is_bounded = self.computation.features.iter().all(|wanted| wanted.feature.window.window_duration.is_some());
+        let cuts = if is_bounded { events.cuts(bucket, job)? } else { Vec::new() };
+        let cuts: BTreeSet<Micros> = cuts.into_iter().chain([Micros::MIN, Micros::MAX]).collect();
         let mut answers = Vec::new();
         for (&start, &end) in cuts.iter().zip(cuts.iter().skip(1)) {
             job.check()?;
