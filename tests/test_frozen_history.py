@@ -114,3 +114,11 @@ def test_a_lifetime_feature_goes_on_from_the_rows_that_are_gone(loaded):
     loaded.refresh(day(35))
     assert_close(loaded.stored(), loaded.expected())
     loaded.assert_trains_right(labels(map(day, range(36))), LIFETIME)
+
+
+def test_a_stray_row_at_the_old_first_timestamp_does_not_end_the_freeze(trimmed):
+    old = trimmed.series(SPEND)
+    trimmed.refresh()
+    trimmed.write([event("z", day(0), 1.0)], "append")
+    assert trimmed.refresh(full=True).frozen_before == at(day(10))
+    assert trimmed.series(SPEND) == old

@@ -69,13 +69,13 @@ impl FeatureState {
         // No row ever lay before the earliest that has been seen, however little is known of a change.
         let first = self.history.start().into_iter().chain(view.earliest).min().unwrap_or(Micros::MAX);
         let possible = Intervals::starting(view.window.grid().at_or_before(first));
-        if let Some(changed) = changed.map(|changed| changed.intersect(&possible)).filter(|changed| !changed.is_empty())
-        {
+        let changed = changed.map(|changed| changed.intersect(&possible)).unwrap_or_default();
+        if !changed.is_empty() {
             self.staleness.add(&changed, view.window, through);
             self.carry.iter_mut().for_each(|carry| carry.is_current = false);
         }
         if let Some(earliest) = view.earliest {
-            self.history.observe(earliest, view.window, &self.emitting);
+            self.history.observe(earliest, &changed, view.window, &self.emitting);
         }
     }
 

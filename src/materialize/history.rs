@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::staleness::MOST_RANGES;
 use crate::definition::Window;
 use crate::intervals::Intervals;
 use crate::time::{FOREVER, Micros};
@@ -16,6 +17,8 @@ pub struct History {
     pub frozen_before: Option<Micros>,
     /// Boundary numbers.
     pub frozen: Intervals,
+    /// The periods that lost their rows and have had none since.
+    lost: Intervals,
 }
 
 impl History {
@@ -23,17 +26,20 @@ impl History {
         self.start
     }
 
-    /// Takes note of the source's earliest timestamp as it is now. The stored feature emits at `emitting`.
-    pub fn observe(&mut self, earliest: Micros, window: &Window, emitting: &Intervals) {
+    /// Takes note of the source's earliest timestamp as it is now, and of the periods that have `changed`. The stored
+    /// feature emits at `emitting`.
+    pub fn observe(&mut self, earliest: Micros, changed: &Intervals, window: &Window, emitting: &Intervals) {
         let grid = window.grid();
         let start = *self.start.get_or_insert(earliest);
-        // Only the very row that came first shows that the lost ones are back. If any earlier row did, one stray
-        // event would expose all that retention has taken.
-        if earliest == start {
+        // The lost rows count as back only if the very first timestamp is, and every period that lost some has rows
+        // again. Anything less would let one stray event expose all that retention has taken.
+        self.lost = self.lost.minus(changed);
+        if earliest == start && self.lost.is_empty() {
             (self.frozen_before, self.frozen) = Default::default();
         } else if self.frozen_before.map_or(grid.floor(earliest) > grid.floor(start), |mark| earliest > mark) {
             let first_whole = grid.at_or_after(earliest.saturating_add(window.length()));
             self.frozen = emitting.intersect(&(grid.at_or_before(start) + 1..first_whole).into());
+            self.lost = self.lost.union(&changed.intersect(&Intervals::before(grid.at_or_before(earliest)))).joined_down_to(MOST_RANGES);
             self.frozen_before = Some(earliest);
             self.thaw(&Intervals::default(), earliest);
         } else if self.frozen_before.is_none() {
@@ -49,7 +55,7 @@ impl History {
     pub fn thaw(&mut self, rewritten: &Intervals, earliest: Micros) {
         self.frozen = self.frozen.minus(rewritten);
         if self.frozen_before.is_some() && self.frozen.is_empty() {
-            (self.start, self.frozen_before) = (Some(earliest), None);
+            *self = Self { start: Some(earliest), ..Self::default() };
         }
     }
 
@@ -58,7 +64,7 @@ impl History {
     pub fn while_empty(&self, window: &Window, emitting: &Intervals) -> Self {
         let mut history = self.clone();
         if let Some(last) = emitting.hull().filter(|_| self.start.is_some()) {
-            history.observe(window.grid().boundary(last.end - 1), window, emitting);
+            history.observe(window.grid().boundary(last.end - 1), &Intervals::default(), window, emitting);
         }
         history
     }

@@ -4,18 +4,20 @@
 //! The values and their rows' times are an internal Delta table. A run that follows only appends takes them as rows,
 //! adds those that are new, and asks the kernel again.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::layout::{stored_field, widened};
 use super::state::{FORMAT, read_state};
 use super::{Outcome, Target};
-use crate::columns::{batch_of, conform, find_column, micros, timestamp_type, wider_type};
+use crate::columns::{batch_of, conform, find_column, micros, timestamp_type};
 use crate::definition::{OperatorKind, RefreshStrategy, TableFeature};
 use crate::delta::{Change, DataFile, FileGroup, FileWriters, NewFile, Table};
 use crate::error::Result;
@@ -40,6 +42,8 @@ pub struct LatestState {
     /// Values change with no commit once `end` passes this: a row is held back, or a feature has yet to start.
     pub next_change: Option<Micros>,
     pub content: Uuid,
+    /// The files that the last run replaced. The next removes them, since every run writes the whole table.
+    replaced: Vec<String>,
 }
 
 /// No feature's name has a dot.
@@ -54,9 +58,9 @@ pub fn update_latest(target: &Target, full: bool, job: &Job) -> Result<Outcome> 
         let state = table.as_ref().map(|table| read_state::<LatestState>(table, PROPERTY)).transpose()?;
         let source = (target.open_source)()?;
         let end = timing.end_at(job.now()).max(state.as_ref().map_or(Micros::MIN, |state| state.end));
-        let run = LatestRun::new(features, &source, end, target)?;
-        let added = match table.as_ref().zip(state.as_ref()).filter(|_| !full) {
-            Some((table, state)) => run.added_since(table, state)?,
+        let run = LatestRun::new(features, &source, end, target, table.as_ref())?;
+        let added = match state.as_ref().filter(|_| !full) {
+            Some(state) => run.added_since(state)?,
             None => Err("a full refresh was asked for"),
         };
         let is_idle = |state: &&LatestState| {
@@ -79,8 +83,9 @@ pub fn update_latest(target: &Target, full: bool, job: &Job) -> Result<Outcome> 
                     features.iter().filter_map(|feature| feature.window.start_time).filter(|&start| start > end);
                 let next_change = starts.map(|start| start - 1).chain(source.first_time_from(end, job)?).min();
                 let last_run = job.now().max(state.as_ref().map_or(Micros::MIN, |state| state.last_run));
+                let replaced = table.as_ref().map_or(Ok(&[][..]), Table::files)?.iter().map(|file| file.path.clone()).collect();
                 let (checked, content) = (source.version(), Uuid::new_v4());
-                (LatestState { format: FORMAT, end, lag: timing.lag, last_run, checked, next_change, content }, files)
+                (LatestState { format: FORMAT, end, lag: timing.lag, last_run, checked, next_change, content, replaced }, files)
             }
         };
         (outcome.rows_recomputed, outcome.source_files_read) =
@@ -95,6 +100,10 @@ pub fn update_latest(target: &Target, full: bool, job: &Job) -> Result<Outcome> 
             ..Change::default()
         };
         if change.commit(target.folder, table.as_ref())? {
+            for name in state.iter().flat_map(|state| &state.replaced).filter(|name| !next.replaced.contains(name)) {
+                // One that stays goes with the table's upkeep.
+                let _ = Path::new(name).file_name().map(|name| std::fs::remove_file(target.folder.join(name)));
+            }
             return Ok(Outcome { committed: Some(table.map_or(0, |table| table.version() + 1)), ..outcome });
         }
     }
@@ -113,16 +122,19 @@ struct LatestRun<'a> {
 }
 
 impl<'a> LatestRun<'a> {
-    fn new(features: &'a [TableFeature], source: &'a EventSource, end: Micros, target: &'a Target) -> Result<Self> {
-        let mut fields: Vec<Field> =
-            source.key_fields().map(|key| Field::new(key.name(), key.data_type().clone(), true)).collect();
+    fn new(features: &'a [TableFeature], source: &'a EventSource, end: Micros, target: &'a Target, table: Option<&Table>) -> Result<Self> {
+        let field = |name: &str, data_type: &DataType, column: &str| {
+            let stored = table.map(|table| stored_field(table.fields(), name)).transpose()?;
+            widened(name, data_type, stored, || format!("column `{column}` is"))
+        };
+        let mut fields = source.key_fields().map(|key| field(key.name(), key.data_type(), key.name())).collect::<Result<Vec<_>>>()?;
         let codec = KeyCodec::new(fields.iter().map(|key| key.data_type().clone()))?;
         let mut inputs = Vec::new();
         for feature in features {
             let (input, output) = source.bind(feature)?;
             inputs.push(input);
             fields.extend([
-                Field::new(&feature.name, output, true),
+                field(&feature.name, &output, &feature.operator.input)?,
                 Field::new(time_column_of(&feature.name), timestamp_type(), true),
             ]);
         }
@@ -134,21 +146,9 @@ impl<'a> LatestRun<'a> {
     }
 
     /// The files appended since the last run, or the reason why that is not the whole story.
-    fn added_since(&self, table: &Table, state: &LatestState) -> Result<Result<Vec<DataFile>, &'static str>> {
-        let is_kept = |field: &Arc<Field>| {
-            let stored = table
-                .fields()
-                .find(field.name())
-                .and_then(|(_, stored)| wider_type(stored.data_type(), field.data_type()));
-            stored.as_ref() == Some(field.data_type())
-        };
-        Ok(
-            match self
-                .source
-                .file_changes(&state.checked, &self.inputs)?
-                .filter(|_| self.schema.fields().iter().all(is_kept))
-            {
-                None => Err("the source was replaced or redefined, or its log has been cleaned"),
+    fn added_since(&self, state: &LatestState) -> Result<Result<Vec<DataFile>, &'static str>> {
+        Ok(match self.source.file_changes(&state.checked, &self.inputs)? {
+            None => Err("the source was replaced or redefined, or its log has been cleaned"),
                 Some(changes) if changes.iter().any(|(_, count)| *count < 0) => {
                     Err("source rows were updated or deleted")
                 }
@@ -233,7 +233,7 @@ impl<'a> LatestRun<'a> {
         };
         let mut columns = self.codec.decode(&entities.into_keys())?;
         for pair in evaluate(&timeline, &questions, &(0..inputs.len()).map(measure).collect::<Vec<_>>())?.chunks(2) {
-            columns.extend([pair[0].clone(), cast(&pair[1], &timestamp_type())?]);
+            columns.extend([conform(&pair[0], self.schema.field(columns.len()).data_type())?, cast(&pair[1], &timestamp_type())?]);
         }
         batch_of(&self.schema, columns, count)
     }

@@ -52,17 +52,17 @@ pub fn schema(plan: &Plan, source: Option<&EventSource>, table: Option<&Table>) 
     Ok(Arc::new(Schema::new(fields)))
 }
 
-fn stored_field<'a>(fields: &'a Fields, name: &str) -> Result<&'a Field> {
+pub fn stored_field<'a>(fields: &'a Fields, name: &str) -> Result<&'a Field> {
     Ok(&fields[find_column(fields, name, "the offline table")?])
 }
 
 /// A source column may grow wider between runs, and the table's column then follows it.
-fn widened(name: &str, now: &DataType, stored: Option<&Field>, cause: impl Fn() -> String) -> Result<Field> {
+pub fn widened(name: &str, now: &DataType, stored: Option<&Field>, cause: impl Fn() -> String) -> Result<Field> {
     let Some(stored) = stored else { return Ok(Field::new(name, now.clone(), true)) };
     match wider_type(stored.data_type(), now) {
         Some(data_type) => Ok(stored.clone().with_data_type(data_type)),
         None => refuse!(
-            "{} now {}, but the offline table holds {}. Restore the column's type, or delete the materialization \
+            "{} now {}, but the materialized table holds {}. Restore the column's type, or delete the materialization \
              and make it again",
             cause(),
             type_name(now),

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::plan::{Goal, Plan};
 use super::state::TableState;
 use crate::definition::{TableFeature, Window};
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::source::{Earliest, EventSource, SourceVersion, position_or_push};
 use crate::time::Micros;
 
 /// Past this many ranges the nearest are joined, so that the state record stays small.
-const MOST_RANGES: usize = 512;
+pub(super) const MOST_RANGES: usize = 512;
 
 /// What a plan needs to know of the source.
 pub struct SourceFacts {
@@ -58,7 +58,8 @@ impl SourceFacts {
         let kind = |feature: &TableFeature| {
             Ok((feature.name.clone(), super::carry::input_kind(source.field(source.bind(feature)?.0).data_type())))
         };
-        let input_kinds = features.iter().map(kind).collect::<Result<_>>()?;
+        let input_kinds: HashMap<_, _> = features.iter().map(kind).collect::<Result<_>>()?;
+        check_carries(state, features, &input_kinds, goal)?;
         let mut facts = Self { version: source.version(), earliest, changed: HashMap::new(), input_kinds };
         if let Some(state) = state.filter(|state| state.checked != facts.version) {
             let times = Intervals::before(state.grid.boundary(state.through))
@@ -83,6 +84,25 @@ impl SourceFacts {
         let longest = features.iter().map(|feature| feature.window.length()).max().unwrap_or(0);
         asked.intersect(&Intervals::starting(mark.saturating_add(longest)))
     }
+}
+
+/// A carried state cannot go on with another kind of input, and starting again would drop any rows that are gone.
+fn check_carries(state: Option<&TableState>, features: &[TableFeature], kinds: &HashMap<String, String>, goal: Goal) -> Result<()> {
+    for stored in state.iter().flat_map(|state| &state.features) {
+        let starts_afresh = matches!(goal, Goal::Rebuild) && stored.history.frozen_before.is_none();
+        if let Some((feature, carry)) = features.iter().find(|feature| feature.name == stored.name).zip(stored.carry.as_ref())
+            && carry.input_kind != kinds[&feature.name]
+            && !(starts_afresh || matches!(goal, Goal::Tidy))
+        {
+            refuse!(
+                "column `{}` has changed type, so the lifetime feature `{}` cannot go on. Restore the column's type or, \
+                 if the source still has all its rows, refresh with full=True",
+                feature.operator.input,
+                feature.name
+            );
+        }
+    }
+    Ok(())
 }
 
 /// By feature, the periods in which its rows with a time in `times` differ from those at `since`.

@@ -49,7 +49,7 @@ impl Value {
                 _ => None,
             },
             (Self::Int(value), _) if data_type.is_floating() => Some(as_float(*value as f64)),
-            (Self::Float(value), _) if data_type.is_floating() => Some(as_float(*value)),
+            (Self::Float(value), _) if data_type.is_floating() => Some(as_float(*value)).filter(|cast| !value.is_finite() || matches!(cast, Self::Float(cast) if cast.is_finite())),
             (Self::Decimal(digits, scale), _) if data_type.is_floating() => {
                 Self::decimal_text(*digits, *scale).parse().ok().map(as_float)
             }
@@ -59,7 +59,9 @@ impl Value {
                 text.parse().ok().map(as_float)
             }
             (Self::Int(value), DataType::Decimal128(..)) => Some(Self::Decimal((*value).into(), 0)),
-            (Self::Float(value), DataType::Decimal128(..)) => Self::parse_decimal(&value.to_string()),
+            // Past 15 digits a float may no longer be the number that was written.
+            (Self::Float(value), DataType::Decimal128(..)) => Self::parse_decimal(&value.to_string()).filter(|cast| matches!(cast, Self::Decimal(digits, _) if digits.abs() < 10_i128.pow(15))),
+            (Self::Text(text), DataType::Decimal128(..)) => Self::parse_decimal(text),
             (Self::Text(text), DataType::Date32) => Date32Type::parse(text).map(Self::Date),
             (Self::Text(text), DataType::Timestamp(..)) => {
                 string_to_datetime(&chrono::Utc, text).ok().map(|time| Self::Time(time.timestamp_micros()))
@@ -69,7 +71,7 @@ impl Value {
         };
         match cast {
             Some(cast) => Ok(cast),
-            None => refuse!("a {} was given that is not a valid {}", self.kind(), type_name(data_type)),
+            None => refuse!("the {} given is not a valid {}", self.kind(), type_name(data_type)),
         }
     }
 

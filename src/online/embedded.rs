@@ -9,6 +9,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
@@ -17,6 +18,10 @@ use super::pool::Pool;
 use super::{Found, Header, Publication, Store};
 use crate::delta::sync_folder;
 use crate::error::{Context, Error, Result};
+use crate::time::age_of;
+
+const DRAFT: &str = ".draft-";
+const ABANDONED_AFTER: Duration = Duration::from_secs(86_400);
 
 pub struct Embedded {
     folder: PathBuf,
@@ -82,8 +87,14 @@ fn fill(path: &Path, header: &str, rows: &[(Vec<u8>, Vec<u8>)]) -> rusqlite::Res
 impl Store for Embedded {
     fn publish(&self, table: &str, publication: &Publication) -> Result<()> {
         self.prepare()?;
+        for entry in std::fs::read_dir(&self.folder)?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(DRAFT) && age_of(&entry.path()).is_some_and(|age| age > ABANDONED_AFTER) {
+                // Another publisher may be removing it too.
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
         let draft = tempfile::Builder::new()
-            .prefix(".draft-")
+            .prefix(DRAFT)
             .permissions(PermissionsExt::from_mode(0o666))
             .tempfile_in(&self.folder)?;
         fill(draft.path(), &serde_json::to_string(&publication.header)?, &publication.rows).map_err(failed)?;

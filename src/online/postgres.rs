@@ -7,19 +7,21 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use parking_lot::Mutex;
-use postgres::binary_copy::BinaryCopyInWriter;
-use postgres::config::Host;
-use postgres::error::SqlState;
-use postgres::types::Type;
-use postgres::{Client, Config};
+use tokio_postgres::binary_copy::BinaryCopyInWriter;
+use tokio_postgres::config::Host;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio::runtime::Runtime;
 use url::Url;
 
 use super::pool::Pool;
 use super::{Found, Header, Publication, Store, tls};
-use crate::error::{Error, Result, refuse};
+use crate::error::{Context, Error, Result, refuse};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const NO_PASSWORD: &str = "url must not hold a password, since it is stored; set PGPASSWORD in the environment instead";
 
 /// The lock keeps two first users from racing to create the tables.
 const CREATE: &str = "BEGIN; SELECT pg_advisory_xact_lock(hashtext('transom_online'));
@@ -43,21 +45,32 @@ pub struct Postgres {
     address: String,
     /// Sets this workspace's tables apart from those of a copy of it.
     instance: String,
-    idle: Pool<Client>,
+    idle: Pool<Connection>,
     /// By table, the last header seen, as text and parsed.
     headers: Mutex<HashMap<String, (Vec<u8>, Arc<Header>)>>,
+}
+
+/// With the runtime that drives it, which runs only during a call and so has no thread to lose in a `fork`.
+struct Connection {
+    client: Client,
+    runtime: Runtime,
 }
 
 impl Postgres {
     /// No message repeats the URL, which might hold a password.
     pub fn new(url: &str, workspace: &Path) -> Result<Self> {
+        // The driver takes all before the first `@` as credentials, even where a URL parser would not.
+        let has_password = url.split_once("://").and_then(|(_, rest)| rest.split_once('@')).is_some_and(|(user, _)| user.contains(':'));
+        if has_password {
+            refuse!("{NO_PASSWORD}");
+        }
         let Some(mut url) = Url::parse(url).ok().filter(|url| ["postgresql", "postgres"].contains(&url.scheme()))
         else {
             refuse!("url must be None, for the embedded store, or of the form postgresql://user@host:port/database");
         };
         let mut options: HashMap<String, String> = url.query_pairs().into_owned().collect();
         if url.password().is_some() || options.keys().any(|key| key.to_lowercase().contains("password")) {
-            refuse!("url must not hold a password, since it is stored; set PGPASSWORD in the environment instead");
+            refuse!("{NO_PASSWORD}");
         }
         let (sslmode, root_certificates) = (options.remove("sslmode"), options.remove("sslrootcert"));
         let others = url
@@ -82,7 +95,6 @@ impl Postgres {
             root_certificates.as_deref(),
         )?;
         config.ssl_mode(mode).application_name("transom").tcp_user_timeout(3 * TIMEOUT);
-        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(TIMEOUT));
         let address = format!("{}:{}", url.host_str().unwrap_or("localhost"), url.port().unwrap_or(5432));
         // A copy has another inode and birth time, and a folder that is moved keeps both.
         let folder = workspace.metadata()?;
@@ -96,20 +108,27 @@ impl Postgres {
     }
 
     /// Every use is safe to repeat, so one that fails on a pooled connection is tried again on a new one.
-    fn with_client<T>(&self, work: impl Fn(&mut Client) -> Result<T, postgres::Error>) -> Result<T> {
-        let attempt = |mut client: Client| work(&mut client).inspect(|_| self.idle.give_back(client));
+    fn with_client<T>(&self, deadline: Duration, work: impl AsyncFn(&mut Client) -> Result<T, tokio_postgres::Error>) -> Result<T> {
+        let attempt = |mut connection: Connection| {
+            let result = within(&connection.runtime, deadline, work(&mut connection.client));
+            result.inspect(|_| self.idle.give_back(connection))
+        };
         if let Some(Ok(result)) = self.idle.take().map(attempt) {
             return Ok(result);
         }
+        self.connect().and_then(attempt).context(|| format!("PostgreSQL at {}", self.address))
+    }
+
+    fn connect(&self) -> Result<Connection> {
         let mut config = self.config.clone();
         if let Ok(password) = std::env::var("PGPASSWORD") {
             config.password(password);
         }
-        config.connect(self.tls.clone()).and_then(attempt).map_err(|error| {
-            let cause = describe(&error);
-            let hint = if cause.contains("password") { "; the password comes from PGPASSWORD" } else { "" };
-            Error::Failed(format!("PostgreSQL at {}: {cause}{hint}", self.address))
-        })
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let deadline = config.get_connect_timeout().copied().unwrap_or(TIMEOUT);
+        let (client, driver) = within(&runtime, deadline, config.connect(self.tls.clone()))?;
+        runtime.spawn(driver);
+        Ok(Connection { client, runtime })
     }
 
     fn header(&self, table: &str, text: Vec<u8>) -> Result<Arc<Header>> {
@@ -122,42 +141,55 @@ impl Postgres {
     }
 }
 
-fn describe(error: &postgres::Error) -> String {
+fn describe(error: &tokio_postgres::Error) -> String {
     std::error::Error::source(error).map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
 }
 
-fn is_missing_table(error: &postgres::Error) -> bool {
+fn is_missing_table(error: &tokio_postgres::Error) -> bool {
     error.code() == Some(&SqlState::UNDEFINED_TABLE)
+}
+
+/// A server that has stopped answering must not hold its caller for ever.
+fn within<T>(runtime: &Runtime, deadline: Duration, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+    let late = |_| Error::Failed(format!("no answer within {} seconds", deadline.as_secs()));
+    runtime.block_on(async { tokio::time::timeout(deadline, work).await }).map_err(late)?.map_err(|error| {
+        let cause = describe(&error);
+        Error::Failed(if cause.contains("password") { format!("{cause}; the password comes from PGPASSWORD") } else { cause })
+    })
 }
 
 impl Store for Postgres {
     fn publish(&self, table: &str, publication: &Publication) -> Result<()> {
         self.prepare()?;
         let (name, header) = (self.name_of(table), serde_json::to_string(&publication.header)?);
-        self.with_client(|client| {
-            let mut transaction = client.transaction()?;
+        let deadline = 6 * TIMEOUT + Duration::from_millis(publication.rows.len() as u64);
+        self.with_client(deadline, async |client| {
+            let transaction = client.transaction().await?;
             // A publisher that is paused must not hold the table for ever.
-            transaction.batch_execute("SET LOCAL idle_in_transaction_session_timeout = '30s'; SET LOCAL lock_timeout = '5min'")?;
-            let claim = "INSERT INTO transom_online_tables (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING id, header";
-            let existing = transaction.query_one(claim, &[&name])?;
+            transaction.batch_execute("SET LOCAL idle_in_transaction_session_timeout = '30s'").await?;
+            let claim = "INSERT INTO transom_online_tables (name) VALUES ($1)
+                         ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING id, header";
+            let existing = transaction.query_one(claim, &[&name]).await?;
             let (id, existing): (i64, Option<&str>) = (existing.try_get(0)?, existing.try_get(1)?);
             if existing.and_then(|text| Header::parse(text).ok()).is_none_or(|existing| publication.header.supersedes(&existing)) {
-                transaction.execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&id])?;
-                let copy = transaction.copy_in("COPY transom_online_rows (table_id, key, value) FROM STDIN BINARY")?;
-                let mut copy = BinaryCopyInWriter::new(copy, &[Type::INT8, Type::BYTEA, Type::BYTEA]);
-                publication.rows.iter().try_for_each(|(key, value)| copy.write(&[&id, key, value]))?;
-                copy.finish()?;
-                transaction.execute("UPDATE transom_online_tables SET header = $2 WHERE id = $1", &[&id, &header])?;
+                transaction.execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&id]).await?;
+                let copy = transaction.copy_in("COPY transom_online_rows (table_id, key, value) FROM STDIN BINARY").await?;
+                let mut copy = std::pin::pin!(BinaryCopyInWriter::new(copy, &[Type::INT8, Type::BYTEA, Type::BYTEA]));
+                for (key, value) in &publication.rows {
+                    copy.as_mut().write(&[&id, key, value]).await?;
+                }
+                copy.finish().await?;
+                transaction.execute("UPDATE transom_online_tables SET header = $2 WHERE id = $1", &[&id, &header]).await?;
             }
-            transaction.commit()
+            transaction.commit().await
         })
     }
 
     fn lookup(&self, table: &str, keys: &[&[u8]]) -> Result<Option<Found>> {
         let name = self.name_of(table);
-        let mut found = self.with_client(|client| {
+        let mut found = self.with_client(TIMEOUT + Duration::from_millis(keys.len() as u64), async |client| {
             let mut found: Vec<Option<Vec<u8>>> = vec![None; keys.len() + 1];
-            match client.query_typed(LOOKUP, &[(&name, Type::TEXT), (&keys, Type::BYTEA_ARRAY)]) {
+            match client.query_typed(LOOKUP, &[(&name, Type::TEXT), (&keys, Type::BYTEA_ARRAY)]).await {
                 Err(error) if is_missing_table(&error) => {}
                 rows => {
                     for row in rows? {
@@ -172,28 +204,24 @@ impl Store for Postgres {
 
     fn remove(&self, table: &str) -> Result<()> {
         let name = self.name_of(table);
-        self.with_client(|client| {
-            let mut transaction = client.transaction()?;
-            let removed = match transaction
-                .query_opt("DELETE FROM transom_online_tables WHERE name = $1 RETURNING id", &[&name])
-            {
-                Err(error) if is_missing_table(&error) => return Ok(()),
+        self.with_client(60 * TIMEOUT, async |client| {
+            let transaction = client.transaction().await?;
+            let removed = match transaction.query_opt("DELETE FROM transom_online_tables WHERE name = $1 RETURNING id", &[&name]).await {
+                Err(error) if is_missing_table(&error) => return transaction.rollback().await,
                 removed => removed?,
             };
             if let Some(row) = removed {
-                transaction
-                    .execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&row.try_get::<_, i64>(0)?])?;
+                transaction.execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&row.try_get::<_, i64>(0)?]).await?;
             }
-            transaction.commit()
+            transaction.commit().await
         })
     }
 
     fn prepare(&self) -> Result<()> {
-        self.with_client(|client| {
+        self.with_client(TIMEOUT, async |client| {
             // A role that may not create tables can still use those that are there.
-            let exists: bool =
-                client.query_one("SELECT to_regclass('transom_online_rows') IS NOT NULL", &[])?.try_get(0)?;
-            if exists { Ok(()) } else { client.batch_execute(CREATE) }
+            let exists = client.query_one("SELECT to_regclass('transom_online_rows') IS NOT NULL", &[]).await?;
+            if exists.try_get(0)? { Ok(()) } else { client.batch_execute(CREATE).await }
         })
     }
 }

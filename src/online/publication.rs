@@ -21,7 +21,7 @@ const FORMAT: u32 = 1;
 pub struct Header {
     format: u32,
     /// The Delta version that the rows were read from.
-    version: u64,
+    pub version: u64,
     pub content: Uuid,
     /// The keys and then the features, as Spark's `StructType` JSON.
     schema: String,

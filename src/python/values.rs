@@ -34,6 +34,19 @@ pub fn rows_of(entities: &Bound<PyAny>, inputs: &[String]) -> PyResult<Vec<Vec<V
 }
 
 fn from_python(given: &Bound<PyAny>) -> PyResult<Option<Value>> {
+    if let Some(value) = from_builtin(given)? {
+        return Ok(Some(value));
+    }
+    match given.get_type().name()?.to_str()? {
+        "NAType" => Ok(Some(Value::Null)),
+        // In nanoseconds, its `item` would be an integer.
+        "datetime64" => from_builtin(&given.call_method1("astype", ("datetime64[us]",))?.call_method0("item")?),
+        // Any other NumPy scalar.
+        _ => given.call_method0("item").map_or(Ok(None), |plain| from_builtin(&plain)),
+    }
+}
+
+fn from_builtin(given: &Bound<PyAny>) -> PyResult<Option<Value>> {
     let py = given.py();
     Ok(Some(if given.is_none() {
         Value::Null
@@ -53,6 +66,8 @@ fn from_python(given: &Bound<PyAny>) -> PyResult<Option<Value>> {
         Value::Bytes(bytes.as_bytes().to_vec())
     } else if given.is_instance(&py.import("decimal")?.getattr("Decimal")?)? {
         return Ok(Value::parse_decimal(given.call_method1("__format__", ("f",))?.extract()?));
+    } else if given.get_type().name()? == "NaTType" {
+        Value::Null
     } else if let Ok(time) = given.extract::<NaiveDateTime>() {
         Value::Time(time.and_utc().timestamp_micros())
     } else if given.hasattr("astimezone")? {
@@ -61,8 +76,7 @@ fn from_python(given: &Bound<PyAny>) -> PyResult<Option<Value>> {
     } else if let Ok(date) = given.extract::<NaiveDate>() {
         Value::Date(date.to_epoch_days())
     } else {
-        // A NumPy scalar.
-        return given.call_method0("item").map_or(Ok(None), |plain| from_python(&plain));
+        return Ok(None);
     }))
 }
 

@@ -51,7 +51,7 @@ pub fn serve(
         job.stop();
         served
     });
-    runtime.shutdown_timeout(GRACE);
+    runtime.shutdown_timeout(STOP_CHECK);
     Ok(served?)
 }
 

@@ -99,10 +99,9 @@ impl Workspace {
             return Ok(false);
         }
         let table = self.open_table(name, None)?;
-        let mut has_published = false;
-        for outlet in &outlets {
-            has_published |= publish_to(outlet, &table, job)?;
-        }
+        // One store that is down does not hold up another.
+        let published: Vec<Result<bool>> = outlets.iter().map(|outlet| publish_to(outlet, &table, job)).collect();
+        let has_published = published.into_iter().collect::<Result<Vec<_>>>()?.contains(&true);
         // A deletion that ran meanwhile could not remove what was not there yet.
         let remaining = if has_published { self.outlets(name)? } else { return Ok(false) };
         for (online, _) in outlets
