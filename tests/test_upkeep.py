@@ -1,0 +1,133 @@
+"""Offline tables tidy themselves. Files age by the machine's clock, whatever the client's says."""
+
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from deltalake import DeltaTable
+from support import DAY, LIFETIME, SPEND, assert_close
+
+
+def age(files, days):
+    then = time.time() - days * 86_400
+    for file in files:
+        os.utime(file, (then, then))
+
+
+class Offline:
+    def __init__(self, ws):
+        self.ws = ws
+        self.folder = Path(ws.offline_location())
+        self.log = self.folder / "_delta_log"
+
+    def run_to(self, version):
+        for _ in range(version - DeltaTable(self.folder).version()):
+            self.ws.refresh(self.ws.clock.now + DAY)
+        assert DeltaTable(self.folder).version() == version
+
+    def data_files(self):
+        return set(self.folder.glob("*.parquet"))
+
+    def replaced_files(self):
+        return self.data_files() - {self.folder / Path(uri).name for uri in DeltaTable(self.folder).file_uris()}
+
+    def orphan(self, name, days):
+        """What a run that died before its commit leaves."""
+        file = Path(shutil.copy(min(self.data_files()), self.folder / f"{name}.parquet"))
+        age([file], days)
+        return file
+
+    def backdate_removals(self, days):
+        for commit in self.log.glob("*.json"):
+            actions = [json.loads(line) for line in commit.read_text().splitlines()]
+            for action in (action for action in actions if "remove" in action):
+                action["remove"]["deletionTimestamp"] -= days * 86_400_000
+            commit.write_text("".join(json.dumps(action) + "\n" for action in actions))
+
+    def versions(self, pattern="*.json"):
+        return sorted(int(file.name[:20]) for file in self.log.glob(pattern))
+
+    def assert_intact(self):
+        assert_close(self.ws.stored(), self.ws.expected())
+        assert DeltaTable(self.folder).to_pyarrow_table().num_rows == len(self.ws.expected())
+
+
+@pytest.fixture
+def offline(materialized):
+    return Offline(materialized)
+
+
+def test_the_tenth_commit_removes_only_orphans_older_than_a_week(offline):
+    old, young = offline.orphan("old", 8), offline.orphan("young", 6)
+    notes = offline.folder / "notes.txt"
+    notes.write_text("not a data file")
+    age([notes], 100)
+    offline.run_to(9)
+    assert old.exists()
+    offline.run_to(10)
+    assert (old.exists(), young.exists(), notes.exists()) == (False, True, True)
+    offline.assert_intact()
+
+
+def test_old_files_stay_while_they_are_live_or_only_just_replaced(offline):
+    first = offline.ws.offline_arrow()
+    offline.ws.refresh(full=True)
+    offline.run_to(9)
+    files = offline.data_files()
+    assert offline.replaced_files()
+    age(files, 100)
+    offline.run_to(10)
+    assert files <= offline.data_files()
+    assert offline.ws.fe.read_table(offline.ws.materialization().table_name, version=0).to_arrow().num_rows == len(
+        first
+    )
+
+
+def test_files_replaced_more_than_a_week_ago_go(offline):
+    offline.ws.refresh(full=True)
+    offline.run_to(9)
+    replaced = offline.replaced_files()
+    age(offline.data_files(), 100)
+    offline.backdate_removals(8)
+    offline.run_to(10)
+    assert replaced and not replaced & offline.data_files()
+    offline.assert_intact()
+
+
+def test_the_table_can_ask_for_a_longer_retention(offline):
+    DeltaTable(offline.folder).alter.set_table_properties({"delta.deletedFileRetentionDuration": "interval 30 days"})
+    old, young = offline.orphan("old", 31), offline.orphan("young", 29)
+    offline.run_to(10)
+    assert (old.exists(), young.exists()) == (False, True)
+
+
+def test_old_log_entries_go_only_behind_a_checkpoint(offline):
+    offline.run_to(9)
+    age(offline.log.iterdir(), 31)
+    offline.run_to(19)
+    assert offline.versions() == list(range(20))
+    age(offline.log.iterdir(), 29)
+    offline.run_to(29)
+    assert offline.versions() == list(range(30))
+    assert offline.versions("*.checkpoint*.parquet") == [20]
+
+    age(offline.log.iterdir(), 31)
+    offline.run_to(30)
+    assert offline.versions() == list(range(20, 31))
+    offline.run_to(31)
+    offline.assert_intact()
+
+
+def test_the_carry_of_a_table_that_was_idle_for_months_stays(loaded):
+    loaded.materialize(LIFETIME, SPEND)
+    offline = Offline(loaded)
+    offline.run_to(9)
+    age((file for file in offline.folder.rglob("*") if file.is_file()), 100)
+    # This tenth commit writes no carry, so the next run needs the old one.
+    loaded.backfill((None, None), features=[SPEND])
+    assert DeltaTable(offline.folder).version() == 10
+    assert loaded.refresh(loaded.clock.now + DAY).strategy.name == "INCREMENTAL"
+    offline.assert_intact()
