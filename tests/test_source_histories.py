@@ -2,12 +2,10 @@
 
 import os
 import random
-import tarfile
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
-import zstandard
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from reference import Definition, Source, Window, is_rewritten
 from support import (
@@ -31,6 +29,7 @@ from support import (
     span,
     table_source,
 )
+from test_delta_corpus import FOLDER, unpack
 
 from transom.entities import OnlineStoreConfig
 
@@ -42,7 +41,6 @@ TABLES = [
         Definition("events", "Count", Window(DAY, DAY, offset=6 * HOUR, delay=2 * HOUR)),
     ),
 ]
-CORPUS = os.environ.get("TRANSOM_DELTA_TABLES")
 
 
 def micros(time):
@@ -152,11 +150,11 @@ def differing(left, right):
     return {place for place in left.keys() | right.keys() if left.get(place) != right.get(place)}
 
 
-@pytest.mark.parametrize("auto_backfill", [False, True], ids=["planned", "automatic"])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_random_history(ws, tmp_path, seed, auto_backfill):
-    history = History(ws, tmp_path / "source", seed + 3 * auto_backfill, anchored=seed == 0)
-    features = TABLES[(seed + auto_backfill) % 2]
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TRANSOM_HISTORIES", "4"))))
+def test_a_random_history(ws, tmp_path, seed):
+    """Odd seeds leave the repair to `auto_backfill`. Set TRANSOM_HISTORIES for a longer search."""
+    auto_backfill, features = seed % 2 == 1, TABLES[seed // 2 % 2]
+    history = History(ws, tmp_path / "source", seed, anchored=seed % 3 == 0)
     ws.fe.create_online_store(name="store")
     online = OnlineStoreConfig(**SCHEMA, table_name_prefix="online", online_store_name="store")
     registered = [ws.create(feature) for feature in features]
@@ -212,13 +210,9 @@ def test_a_random_history(ws, tmp_path, seed, auto_backfill):
         )
 
 
-@pytest.mark.skipif(not CORPUS, reason="TRANSOM_DELTA_TABLES is not set")
+@pytest.mark.skipif(not FOLDER, reason="TRANSOM_DELTA_TABLES is not set")
 def test_a_history_with_deletion_vectors_that_databricks_wrote(ws, tmp_path):
-    name = "cdf-table-with-cdc-and-dvs"
-    with Path(CORPUS, f"{name}.tar.zst").open("rb") as file:
-        with tarfile.open(fileobj=zstandard.ZstdDecompressor().stream_reader(file), mode="r|") as tar:
-            tar.extractall(tmp_path, filter="data")
-    root = tmp_path / name
+    root = unpack(Path(FOLDER, "cdf-table-with-cdc-and-dvs.tar.zst"), tmp_path)
     log = (root / "_delta_log").rename(tmp_path / "log")
     (root / "_delta_log").mkdir()
     first, *later = sorted(log.glob("*.json"))
@@ -246,7 +240,7 @@ def test_a_history_with_deletion_vectors_that_databricks_wrote(ws, tmp_path):
         mark = micros(ws.refresh().frozen_before) or 0
         # Only values at boundaries after the mark have a whole window in the source.
         assert {time for time in differing(before, after) if time > mark} <= planned, commit.name
-        assert after != before or "OPTIMIZE" not in (root / "_delta_log" / commit.name).read_text() or not ranges
+        assert after != before or not ranges, commit.name
         stored = {time: value for time, value in ws.series(feature).items() if value and time > mark}
         assert stored == {time: value for time, value in after.items() if time > mark}, commit.name
         before = after

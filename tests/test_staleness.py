@@ -386,3 +386,16 @@ def test_each_strategy_gives_its_own_reason(materialized):
     assert [result.strategy.name for result in results] == ["NO_REFRESH", "INCREMENTAL", "FULL"]
     assert len({result.reason for result in results} - {""}) == 3
     assert_close(materialized.stored(), materialized.expected())
+
+
+def test_values_of_a_stray_row_do_not_outlive_it_unnoticed(materialized):
+    """The stray row comes during a freeze, and the restore that ends the freeze takes it away."""
+    source(materialized).delete("x <= 10")
+    assert materialized.refresh().frozen_before == at(day(10))
+    materialized.write([event("z", day(-9), 1.0), event("z", day(-5), 1.0)], "append")
+    materialized.refresh(full=True)
+    assert materialized.series(SPEND, "z")
+    source(materialized).restore(0)
+    # Either is sound: to keep them as frozen history and say so, or to repair them.
+    if materialized.refresh().frozen_before is None:
+        assert_plan_repairs(materialized)

@@ -1,14 +1,17 @@
 """Offline tables tidy themselves. Files age by the machine's clock, whatever the client's says."""
 
-import json
 import os
 import shutil
+import sqlite3
 import time
 from pathlib import Path
 
 import pytest
 from deltalake import DeltaTable
-from support import DAY, LIFETIME, SPEND, assert_close
+from processes import Child
+from support import DAY, LIFETIME, MINUTE, SPEND, assert_close
+
+from transom.entities import CronSchedule
 
 
 def age(files, days):
@@ -40,19 +43,12 @@ class Offline:
         age([file], days)
         return file
 
-    def backdate_removals(self, days):
-        for commit in self.log.glob("*.json"):
-            actions = [json.loads(line) for line in commit.read_text().splitlines()]
-            for action in (action for action in actions if "remove" in action):
-                action["remove"]["deletionTimestamp"] -= days * 86_400_000
-            commit.write_text("".join(json.dumps(action) + "\n" for action in actions))
-
     def versions(self, pattern="*.json"):
         return sorted(int(file.name[:20]) for file in self.log.glob(pattern))
 
     def assert_intact(self):
         assert_close(self.ws.stored(), self.ws.expected())
-        assert DeltaTable(self.folder).to_pyarrow_table().num_rows == len(self.ws.expected())
+        assert len(DeltaTable(self.folder).to_pyarrow_dataset().to_table()) == len(self.ws.expected())
 
 
 @pytest.fixture
@@ -91,7 +87,7 @@ def test_files_replaced_more_than_a_week_ago_go(offline):
     offline.run_to(9)
     replaced = offline.replaced_files()
     age(offline.data_files(), 100)
-    offline.backdate_removals(8)
+    age(offline.log.iterdir(), 8)
     offline.run_to(10)
     assert replaced and not replaced & offline.data_files()
     offline.assert_intact()
@@ -131,3 +127,22 @@ def test_the_carry_of_a_table_that_was_idle_for_months_stays(loaded):
     assert DeltaTable(offline.folder).version() == 10
     assert loaded.refresh(loaded.clock.now + DAY).strategy.name == "INCREMENTAL"
     offline.assert_intact()
+
+
+def _registry_rows(folder):
+    registry = sqlite3.connect(folder / "registry.db")
+    tables = registry.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+    return sum(registry.execute(f'SELECT count(*) FROM "{name}"').fetchone()[0] for (name,) in tables)
+
+
+def test_triggered_runs_do_not_grow_the_registry(loaded):
+    loaded.materialize(SPEND, trigger=CronSchedule("0 * * * * ?"))
+
+    def rows_after(steps):
+        for step in steps:
+            loaded.clock.now += step
+            assert len(loaded.fe.run_pending()) == 1
+        # Opening the registry in this process would drop the client's locks on it.
+        return Child(_registry_rows, loaded.folder).result()
+
+    assert 0 < rows_after([DAY]) == rows_after([MINUTE, DAY] * 10)
