@@ -191,8 +191,8 @@ def test_a_random_history(ws, tmp_path, seed):
         fresh = cells(ws.fresh(), features, is_live)
         assert fresh and cells(new, features, is_live) == fresh
 
-        # What lies before the first row may be written as it begins to emit, but nothing stored is lost or changed.
-        frozen = cells(old, features, lambda f, time: not is_live(f, time))
+        # Values from before the source's original start come from stray rows, and may follow them.
+        frozen = cells(old, features, lambda f, time: time - f.lag > history.starts[0] and not is_live(f, time))
         assert frozen.items() <= cells(new, features, lambda f, time: True).items()
 
         holds_first_row = any(start <= history.starts[-1] < end for start, end in ranges)
