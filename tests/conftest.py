@@ -1,11 +1,15 @@
 import multiprocessing
+import os
 
 import pytest
 
-pytest.register_assert_rewrite("processes", "support")
+pytest.register_assert_rewrite("postgres", "processes", "support")
 
+from postgres import find_programs, running_server  # noqa: E402
 from processes import kill, workers  # noqa: E402
-from support import PEAK, SPEND, Workspace, daily_events  # noqa: E402
+from support import PEAK, SCHEMA, SPEND, Workspace, daily_events, full_name  # noqa: E402
+
+from transom.entities import OnlineStoreConfig  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -51,3 +55,74 @@ def corrected(materialized):
     rows = daily_events(n for n in range(40) if n not in days) + daily_events(days, scale=100.0)
     materialized.write(rows, "overwrite")
     return materialized
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server for each pytest process, started by the first test that needs it."""
+    programs = find_programs()
+    if programs is None:
+        stop = pytest.fail if os.environ.get("TRANSOM_REQUIRE_POSTGRES") else pytest.skip
+        stop("PostgreSQL or openssl is not installed")
+    with running_server(programs) as database:
+        yield database
+
+
+class OnlineWorkspace(Workspace):
+    """A workspace whose features go to the online store `serving`."""
+
+    config = OnlineStoreConfig(**SCHEMA, table_name_prefix="online", online_store_name="serving")
+
+    def create_store(self, url=None):
+        return self.fe.create_online_store(name="serving", url=url)
+
+    def publish(self, *features, **options):
+        """Materializes offline and online."""
+        return self.materialize(*features, online_config=self.config, **options)
+
+    def publish_only(self, *features, **options):
+        registered = [self.create(feature) for feature in features]
+        self.features = features
+        return self.fe.materialize_features(features=registered, online_config=self.config, **options)
+
+    def look_up(self, entities, *features):
+        names = [full_name(feature) for feature in features or self.features]
+        return self.fe.get_online_features(features=names, entities=entities)
+
+    def served(self, feature, keys="ab"):
+        return [row[feature.name] for row in self.look_up([{"k": key} for key in keys], feature)]
+
+    def reopened(self, folder):
+        other = OnlineWorkspace(folder, now=self.clock.now)
+        other.rows, other.features = self.rows, self.features
+        return other
+
+
+@pytest.fixture
+def storeless(tmp_path):
+    """An `OnlineWorkspace` that has yet to create its store."""
+    return OnlineWorkspace(tmp_path / "workspace")
+
+
+@pytest.fixture(params=["embedded", "postgres"])
+def store_url(request, monkeypatch):
+    if request.param == "embedded":
+        return None
+    database = request.getfixturevalue("postgres")
+    monkeypatch.setenv("PGPASSWORD", database.password)
+    return database.url()
+
+
+@pytest.fixture
+def online(storeless, store_url):
+    """An empty `OnlineWorkspace`, once with each kind of store."""
+    storeless.create_store(store_url)
+    return storeless
+
+
+@pytest.fixture
+def embedded(storeless):
+    """An `OnlineWorkspace` with the rows of `loaded`, for what does not depend on the kind of store."""
+    storeless.create_store()
+    storeless.write(daily_events(range(40)))
+    return storeless

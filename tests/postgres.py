@@ -1,0 +1,115 @@
+"""A PostgreSQL server of the tests' own, on a free loopback port, with a password and TLS."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlencode
+
+from processes import wait_until
+
+USER = "transom"
+
+
+def find_programs():
+    """The folder of the server's programs, or None. Debian keeps them off the PATH."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
+    initdb = debian[-1] if debian else shutil.which("initdb")
+    return Path(initdb).resolve().parent if initdb and shutil.which("openssl") else None
+
+
+def _environment(**changes):
+    # The developer's PGHOSTADDR or PGSERVICE would send a client to another server.
+    return {name: value for name, value in os.environ.items() if not name.startswith("PG")} | changes
+
+
+def _run(*command, env=None, **options):
+    done = subprocess.run(command, capture_output=True, text=True, env=env or _environment(), timeout=120, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+def make_certificate(folder, name, *options):
+    """Writes `name.crt` and `name.key`. With no options, they are those of a new root."""
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key"]
+    _run("openssl", "req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.crt", *options, cwd=folder)
+    return folder / f"{name}.crt"
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@dataclass(frozen=True)
+class Database:
+    programs: Path
+    port: int
+    password: str
+    root_certificate: Path  # Signs a certificate for 127.0.0.1, and for no host name.
+    name: str = "postgres"
+
+    def url(self, host="127.0.0.1", **options):
+        return f"postgresql://{USER}@{host}:{self.port}/{self.name}?{urlencode(options, safe='/')}".rstrip("?")
+
+    def sql(self, statement):
+        command = [self.programs / "psql", "--no-psqlrc", "--no-align", "--tuples-only", "--command", statement]
+        return _run(*command, self.url(), env=_environment(PGPASSWORD=self.password))
+
+
+@contextmanager
+def running_server(programs):
+    """Yields the server's first database."""
+    # Not under pytest's folder, which the `postgres` user cannot enter.
+    with tempfile.TemporaryDirectory(prefix="transom-postgres-") as scratch:
+        folder, password = Path(scratch), secrets.token_hex(12)
+        (folder / "password").write_text(password)
+        root = make_certificate(folder, "root")
+        extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]
+        make_certificate(folder, "server", "-CA", "root.crt", "-CAkey", "root.key", *extensions)
+        (folder / "server.key").chmod(0o600)
+        # PostgreSQL refuses to run as root.
+        account = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
+        for path in [folder, *folder.iterdir()] if account else []:
+            shutil.chown(path, **account)
+        setup = ["--no-sync", "--no-locale", "--encoding=UTF8", "--auth=scram-sha-256", "--pwfile=password"]
+        _run(programs / "initdb", *setup, f"--username={USER}", "data", cwd=folder, **account)
+        server, port = _start(programs, folder, account)
+        try:
+            yield Database(programs, port, password, root)
+        finally:
+            server.send_signal(signal.SIGQUIT)
+            server.wait(30)
+
+
+def _start(programs, folder, account):
+    settings = {
+        "listen_addresses": "127.0.0.1",
+        "unix_socket_directories": "",
+        "fsync": "off",
+        "shared_buffers": "16MB",
+        "ssl": "on",
+        "ssl_cert_file": folder / "server.crt",
+        "ssl_key_file": folder / "server.key",
+    }
+    command = [programs / "postgres", "-D", "data", *(f"--{name}={value}" for name, value in settings.items())]
+    log = folder / "log"
+    # Another process may take the port first, so readiness is read from the log and not by connecting.
+    for port in (_free_port() for _ in range(3)):
+        with log.open("w") as output:
+            options = {"cwd": folder, "env": _environment(), "stdout": output, "stderr": output}
+            server = subprocess.Popen([*command, f"--port={port}"], **options, **account)
+        try:
+            wait_until(lambda server=server: server.poll() is not None or "ready to accept" in log.read_text(), 60)
+        except BaseException:
+            server.kill()
+            raise
+        if server.poll() is None:
+            return server, port
+    raise AssertionError(log.read_text())

@@ -1,0 +1,302 @@
+"""Feature specs, tokens and `transom serve`."""
+
+import json
+import math
+import re
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from decimal import Decimal
+from http.client import HTTPConnection
+
+import pyarrow as pa
+import pytest
+from processes import wait_until
+from support import (
+    DAY,
+    LATEST,
+    LIFETIME,
+    SCHEMA,
+    SPEND,
+    Workspace,
+    create_function,
+    derived,
+    event,
+    frame,
+    full_name,
+    raises_naming,
+    request_column,
+    table_source,
+)
+
+from transom.entities import OnlineStoreConfig, TableTrigger
+from transom.errors import AlreadyExists, InvalidParameterValue, NotFound
+
+SPEC = "main.specs.checkout"
+ONLINE = OnlineStoreConfig(**SCHEMA, table_name_prefix="online", online_store_name="serving")
+MAX_BYTES, MAX_ROWS = 4 << 20, 10_000
+A = {"k": "a", "amount": 10}
+A_OUTPUT = A | {"lifetime": 3, "latest": 2, "excess": 8}
+
+
+def command(ws, *arguments):
+    return [sys.executable, "-m", "transom", *arguments, "--workspace", str(ws.folder)]
+
+
+def transom(ws, *arguments, status=0):
+    done = subprocess.run(command(ws, *arguments), capture_output=True, text=True, timeout=60)
+    assert done.returncode == status, done.stderr
+    return (done.stderr if status else done.stdout).strip()
+
+
+class Server:
+    def __init__(self, ws, process, token):
+        self.ws, self.process, self.token = ws, process, token
+        assert select.select([process.stdout], [], [], 60)[0], "the server says nothing"
+        self.port = int(re.fullmatch(r"Listening on http://127\.0\.0\.1:(\d+)\n", process.stdout.readline())[1])
+
+    def connect(self):
+        return closing(HTTPConnection("127.0.0.1", self.port, timeout=60))
+
+    def request(self, method, path, body=None, headers=None):
+        with self.connect() as connection:
+            connection.request(method, path, body, headers or {})
+            response = connection.getresponse()
+            text = response.read().decode()
+        return response.status, json.loads(text) if response.headers["Content-Type"] == "application/json" else text
+
+    def post(self, body, spec=SPEC, token=None):
+        headers = {"Authorization": f"Bearer {token or self.token}", "Content-Type": "application/json"}
+        body = body if isinstance(body, str | bytes) else json.dumps(body)
+        return self.request("POST", f"/serving-endpoints/{spec}/invocations", body, headers)
+
+    def outputs(self, *records, spec=SPEC):
+        status, answer = self.post({"dataframe_records": records}, spec)
+        assert status == 200, answer
+        return answer["outputs"]
+
+    def metric(self, name):
+        status, text = self.request("GET", "/metrics")
+        assert status == 200
+        return float(dict(line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#").get(name, 0))
+
+
+@contextmanager
+def serving(folder, url=None):
+    """A server has the real clock, so these values are ones that time does not change."""
+    now = time.time_ns() // 1000
+    ws = Workspace(folder, now=now)
+    ws.write([event("a", now - 4 * DAY, 1.0), event("a", now - 3 * DAY, 2.0), event("b", now - 3 * DAY, math.inf)])
+    ws.fe.create_online_store(name="serving", url=url)
+    ws.materialize(LIFETIME, online_config=ONLINE)
+    latest, amount = ws.create(LATEST), ws.register(request_column("amount", "DOUBLE"))
+    ws.fe.materialize_features(features=[latest], online_config=ONLINE, trigger=TableTrigger())
+    function = create_function(ws.fe, "over", "a DOUBLE, b DOUBLE", "return -1.0 if b is None else a - b")
+    excess = ws.register(derived("excess", function, a=amount, b=latest))
+    ws.fe.create_feature_spec(name=SPEC, features=[full_name(LIFETIME), latest, excess])
+    token = transom(ws, "token", "create")
+    with subprocess.Popen(command(ws, "serve", "--port", "0"), stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield Server(ws, process, token)
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("served") / "workspace") as server:
+        yield server
+
+
+def assert_refused(response, status, *names):
+    assert response[0] == status, response
+    assert response[1].keys() == {"error_code", "message"}
+    assert all(name in response[1]["message"] for name in names), response
+
+
+def test_a_spec_is_created_once_listed_and_deleted(loaded, fe):
+    spend, latest = loaded.create(SPEND), loaded.create(LATEST)
+    spec = fe.create_feature_spec(name=SPEC, features=[spend, full_name(LATEST)], exclude_columns=["k"])
+    assert (spec.name, list(spec.features), list(spec.exclude_columns)) == (SPEC, [spend, latest], ["k"])
+    assert fe.create_feature_spec(name=SPEC, features=[spend, latest], exclude_columns=["k"]) == spec
+    with raises_naming(AlreadyExists, SPEC):
+        fe.create_feature_spec(name=SPEC, features=[spend])
+    assert fe.list_feature_specs() == [spec]
+    for cascade in (False, True):
+        with loaded.refuses(InvalidParameterValue, SPEC):
+            fe.delete_feature(full_name(SPEND), cascade=cascade)
+
+    fe.delete_feature_spec(name=SPEC)
+    fe.delete_feature(full_name(SPEND))
+    assert fe.list_feature_specs() == []
+    with raises_naming(NotFound, SPEC):
+        fe.delete_feature_spec(name=SPEC)
+
+
+def test_a_bad_spec_is_refused(loaded, fe):
+    good = {"name": SPEC, "features": [loaded.create(SPEND)]}
+    for change, error, name in [
+        ({"name": "checkout"}, InvalidParameterValue, "checkout"),
+        ({"features": []}, InvalidParameterValue, "feature"),
+        ({"features": [full_name(LATEST)]}, NotFound, "latest"),
+        ({"exclude_columns": ["spent"]}, InvalidParameterValue, "spent"),
+    ]:
+        with raises_naming(error, name):
+            fe.create_feature_spec(**good | change)
+    assert fe.list_feature_specs() == []
+
+
+def test_both_forms_of_body_give_stored_and_derived_features(server):
+    absent = {"k": "nobody", "amount": 0.5, "lifetime": 0, "latest": None, "excess": -1}
+    assert server.outputs(A, {"K": "nobody", "amount": 0.5, "unused": 1}, A) == [A_OUTPUT, absent, A_OUTPUT]
+    split = {"columns": ["amount", "k"], "index": [0, 1], "data": [[10, "a"], [0.5, "nobody"]]}
+    assert server.post({"dataframe_split": split}) == (200, {"outputs": [A_OUTPUT, absent]})
+    assert server.outputs() == []
+
+
+def test_numbers_that_json_lacks_are_text(server):
+    (output,) = server.outputs({"k": "b", "amount": 1})
+    assert (output["latest"], output["excess"]) == ("Infinity", "-Infinity")
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "expected", "wrong"),
+    [
+        ("INTEGER", 7.0, 7, 2**31),
+        ("LONG", 2**53 + 1, 2**53 + 1, 1.5),
+        ("DOUBLE", "NaN", "NaN", "seven"),
+        ("BOOLEAN", True, True, 1),
+        ("STRING", "é", "é", 7),
+        ("DATE", "2024-02-29", "2024-02-29", "2023-02-29"),
+        ("TIMESTAMP", "2024-01-01T05:30:00+05:30", "2024-01-01T00:00:00Z", "noon"),
+    ],
+)
+def test_json_values_are_cast_to_the_declared_type(server, kind, given, expected, wrong):
+    name, spec = f"a_{kind.lower()}", f"main.specs.a_{kind.lower()}"
+    server.ws.fe.create_feature_spec(name=spec, features=[server.ws.register(request_column(name, kind))])
+    assert repr(server.outputs({name: given}, {name: None}, spec=spec)) == repr([{name: expected}, {name: None}])
+    assert_refused(server.post({"dataframe_records": [{name: wrong}]}, spec), 400, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "key", "given"),
+    [("wide", pa.decimal128(30, 0), Decimal(2**64 + 1), 2**64 + 1), ("blob", pa.binary(), b"\xff\xfe", "//4=")],
+)
+def test_a_key_can_be_given_as_an_answer_would_show_it(server, name, kind, key, given):
+    ws, table, spec = server.ws, f"main.shop.{name}", f"main.specs.{name}"
+    ws.fe.write_table(table, frame([event(key, ws.clock.now - DAY, 5.0)], k=kind))
+    feature = ws.create(LATEST, name=name, source=table_source(table))
+    ws.fe.materialize_features(features=[feature], online_config=ONLINE, trigger=TableTrigger())
+    ws.fe.create_feature_spec(name=spec, features=[feature])
+    assert server.outputs({"k": given}, spec=spec) == [{"k": given, name: 5}]
+
+
+def test_a_spec_is_served_while_it_exists_and_without_its_excluded_columns(server):
+    fe, spec = server.ws.fe, "main.specs.brief"
+    features = [full_name(LATEST), "main.features.excess"]
+    assert_refused(server.post({"dataframe_records": [A]}, spec), 404, spec)
+    fe.create_feature_spec(name=spec, features=features, exclude_columns=["K", "latest"])
+    assert server.outputs(A, spec=spec) == [{"amount": 10, "excess": 8}]
+    fe.delete_feature_spec(name=spec)
+    assert_refused(server.post({"dataframe_records": [A]}, spec), 404, spec)
+
+
+BAD_BODIES = {
+    "empty": ("", "body"),
+    "cut short": ('{"dataframe_records": [', "body"),
+    "not UTF-8": (b'{"dataframe_records": [{"k": "\xff"}]}', "body"),
+    "neither form": ({"inputs": [A]}, "dataframe_records"),
+    "both forms": ({"dataframe_records": [], "dataframe_split": {"columns": [], "data": []}}, "dataframe_split"),
+    "no key": ({"dataframe_records": [A, {"amount": 1}]}, "`k`"),
+    "no request column": ({"dataframe_records": [{"k": "a"}]}, "amount"),
+    "a key of another type": ({"dataframe_records": [A | {"k": 1}]}, "`k`"),
+    "a nested key": ({"dataframe_records": [A | {"k": ["a"]}]}, "`k`"),
+    "a short row": ({"dataframe_split": {"columns": ["k", "amount"], "data": [["a"]]}}, "row 0"),
+}
+
+
+@pytest.mark.parametrize(("body", "name"), BAD_BODIES.values(), ids=BAD_BODIES)
+def test_a_bad_body_is_a_400(server, body, name):
+    assert_refused(server.post(body), 400, name)
+
+
+def test_a_function_that_raises_fails_only_its_request(server):
+    assert_refused(server.post({"dataframe_records": [A | {"amount": None}]}), 500, "excess", "TypeError")
+    assert server.outputs(A) == [A_OUTPUT]
+
+
+def test_a_wrong_path_or_method_is_a_json_error(server):
+    assert_refused(server.request("GET", "/features"), 404)
+    assert_refused(server.post({"dataframe_records": [A]}, "checkout"), 404)
+    assert_refused(server.request("GET", f"/serving-endpoints/{SPEC}/invocations"), 405, "POST")
+
+
+def test_the_limits_are_exact(server):
+    body = json.dumps({"dataframe_records": [A]})
+    assert server.post(body.ljust(MAX_BYTES)) == (200, {"outputs": [A_OUTPUT]})
+    assert_refused(server.post(body.ljust(MAX_BYTES + 1)), 413, str(MAX_BYTES))
+    assert server.outputs(*[A] * MAX_ROWS) == [A_OUTPUT] * MAX_ROWS
+    assert_refused(server.post({"dataframe_records": [A] * (MAX_ROWS + 1)}), 413, str(MAX_ROWS))
+
+
+def test_features_need_a_token_even_to_learn_a_name(server):
+    body = json.dumps({"dataframe_records": [A]})
+    for headers in ({}, {"Authorization": "Bearer"}, {"Authorization": f"Basic {server.token}"}):
+        assert_refused(server.request("POST", f"/serving-endpoints/{SPEC}/invocations", body, headers), 401, "token")
+    assert_refused(server.post(body, token=server.token[:-1]), 401)
+    assert_refused(server.post(body, "main.specs.absent", token="wrong"), 401)
+
+
+def test_a_token_is_shown_once_and_works_until_it_is_revoked(server):
+    ws, body = server.ws, {"dataframe_records": [A]}
+    before = transom(ws, "token", "list")
+    token = transom(ws, "token", "create")
+    (line,) = set(transom(ws, "token", "list").splitlines()) - set(before.splitlines())
+    identifier, secret = line.split()[0], token[-32:]
+    assert secret not in line
+    # By another process, since closing the registry's file here would drop this process's locks on it.
+    searches = [subprocess.run(["grep", "-rqF", text, ws.folder]).returncode for text in (identifier, secret)]
+    assert searches == [0, 1]
+    assert server.post(body, token=token)[0] == 200
+
+    transom(ws, "token", "revoke", identifier)
+    assert_refused(server.post(body, token=token), 401)
+    assert server.outputs(A) == [A_OUTPUT]
+    assert "no token" in transom(ws, "token", "revoke", identifier, status=1)
+
+
+def test_health_and_metrics_need_no_token(server):
+    assert server.request("GET", "/health") == (200, {"status": "ok"})
+    names = [f'transom_requests_total{{status="{status}"}}' for status in (200, 400)]
+    names.append('transom_request_seconds_bucket{le="+Inf"}')
+    before = [server.metric(name) for name in names]
+    server.outputs(A), server.outputs(A), server.post("")
+    assert [server.metric(name) - count for name, count in zip(names, before, strict=True)] == [2, 1, 3]
+
+
+def test_a_port_in_use_is_an_error_that_names_it(server):
+    assert str(server.port) in transom(server.ws, "serve", "--port", str(server.port), status=1)
+
+
+def test_a_server_runs_the_triggers_and_stops_cleanly(tmp_path, store_url, caplog):
+    with serving(tmp_path / "workspace", store_url) as server:
+        ws = server.ws
+        assert server.outputs(A) == [A_OUTPUT]
+        ws.write([event("a", ws.clock.now - 1, 7.0)], "append")
+        wait_until(lambda: server.outputs(A)[0]["latest"] == 7)
+        wait_until(lambda: server.metric('transom_runs_total{outcome="succeeded"}'))
+
+        assert "No scheduler" in caplog.text
+        caplog.clear()
+        ws.materialize(SPEND)
+        assert "No scheduler" not in caplog.text
+
+        # An idle connection must not keep it alive.
+        with server.connect() as idle:
+            idle.request("GET", "/health")
+            assert idle.getresponse().read()
+            server.process.send_signal(signal.SIGTERM)
+            assert server.process.wait(30) == 0
