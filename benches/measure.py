@@ -1,28 +1,31 @@
-"""Time one job in one engine. `run.py` starts this afresh for each measurement, so no run warms another."""
+"""Time one job in one engine. `harness.py` starts this afresh for each measurement, so no run warms another."""
 
 import argparse
 import importlib
 import json
+import pickle
 import time
 from pathlib import Path
 
 import memory
 from task import Task
+from workload import Case
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine")
-    parser.add_argument("job")
-    parser.add_argument("data", type=Path)
-    parser.add_argument("folder", type=Path, help="an empty folder, for figures.json and the engine's files")
-    parser.add_argument("--save", action="store_true", help="leave the values in result.parquet")
+    parser.add_argument("folder", type=Path, help="holds case.pickle, and gets figures.json and the engine's files")
+    parser.add_argument("--save", action="store_true", help="leave the values in the folder")
     args = parser.parse_args()
 
-    engine = importlib.import_module(f"with_{args.engine}")
-    task: Task = engine.prepare(args.job, args.data, args.folder / "result.parquet")
-    probe = memory.transom_worker(task.worker_workspace) if task.worker_workspace else memory.this_process()
-    peak = memory.PeakMemory(probe)
+    case: Case = pickle.loads((args.folder / "case.pickle").read_bytes())
+    task: Task = importlib.import_module(f"with_{args.engine}").prepare(case, args.folder)
+    probes = [memory.transom_worker(task.worker_workspace)] if task.worker_workspace else []
+    # A caller that has just materialized, as set-up, still holds memory that is not the backfill's.
+    if not probes or case.materialized:
+        probes.append(memory.this_process())
+    peak = memory.PeakMemory(lambda: sum(probe() for probe in probes))
     with peak:
         began = time.perf_counter()
         task.run()

@@ -3,46 +3,86 @@
 from pathlib import Path
 
 import duckdb
-from task import Task, in_memory
-from workload import DAY_US, HOUR_US, LONGEST, ROLLING_HOURS, SLIDING_DAYS, boundaries, event_files
+from tables import event_files
+from task import Task, in_memory, result_path
+from workload import HOUR_US, LAST_N, OPERATORS, PERCENTILE, ROLLING_HOURS, Case
+
+# These have no small state to pre-aggregate, so each event goes to each of its windows.
+HOLISTIC = {
+    "last_n": f"list_reverse(max_by(amount, event_time, {LAST_N}))",
+    "distinct": "count(DISTINCT merchant_id)",
+    "percentile": f"quantile_disc(amount, {PERCENTILE})",
+}
 
 
-def prepare(job: str, data: Path, output: Path) -> Task:
-    db = duckdb.connect(config={"preserve_insertion_order": False, "temp_directory": str(output.parent / "spill")})
+def prepare(case: Case, folder: Path) -> Task:
+    output = result_path(folder)
+    db = duckdb.connect(config={"preserve_insertion_order": False, "temp_directory": str(folder / "spill")})
     db.execute("SET enable_progress_bar = false")
-    db.read_parquet(event_files(data)).create_view("events")
-    if job == "training":
-        db.read_parquet(str(data / "labels.parquet")).create_view("labels")
+    db.read_parquet(event_files(case.data)).filter(case.sample_sql).create_view("source")
+    db.sql(case.features.source_sql("source")).create_view("events")
+    if case.job == "training":
+        db.read_parquet(str(case.data / "labels.parquet")).filter(case.sample_sql).create_view("labels")
         return in_memory(lambda: db.sql(rolling_sql()).to_arrow_table(), output)
-    return Task(run=lambda: db.sql(sliding_sql(*boundaries(job))).write_parquet(str(output)))
+    if case.features.operators != OPERATORS:
+        query = holistic_sql(case)
+    else:
+        query = tumbling_sql(case) if case.features.windows == (1,) else sliding_sql(case)
+    return Task(run=lambda: db.sql(query).write_parquet(str(output)))
 
 
-def sliding_sql(first: int, last: int) -> str:
-    columns = ", ".join(sliding_columns(d) for d in SLIDING_DAYS)
-    frames = ", ".join(f"w{d} AS (PARTITION BY user_id ORDER BY day ROWS {d - 1} PRECEDING)" for d in SLIDING_DAYS)
+def stepped_sql(case: Case) -> str:
+    """The events that the job needs, each with the first step at which a window holds it."""
+    first, last = case.boundaries()
+    slide = case.features.slide_us
     return f"""
-        WITH daily AS (
-            SELECT user_id, epoch_us(event_time) // {DAY_US} + 1 AS day,
-                   sum(amount) s, count(amount) n, min(amount) lo, max(amount) hi, sum(amount * amount) q
-            FROM events
-            WHERE event_time >= make_timestamptz({(first - LONGEST) * DAY_US})
-              AND event_time < make_timestamptz({last * DAY_US})
-            GROUP BY 1, 2),
-        span AS (SELECT user_id, min(day) a, least(max(day) + {LONGEST}, {last}) b FROM daily GROUP BY 1),
-        grid AS (SELECT user_id, unnest(generate_series(a, b)) AS day FROM span),
-        windows AS (SELECT user_id, day, {columns} FROM grid LEFT JOIN daily USING (user_id, day) WINDOW {frames})
-        SELECT * FROM windows WHERE day >= {first} AND count_{LONGEST} > 0"""
+        SELECT *, epoch_us(event_time) // {slide} + 1 AS step FROM events
+        WHERE event_time >= make_timestamptz({(first - case.features.longest) * slide})
+          AND event_time < make_timestamptz({last * slide})"""
 
 
-def sliding_columns(d: int) -> str:
-    s, n, q = (f"sum({column}) OVER w{d}" for column in "snq")
+def panes_sql(case: Case) -> str:
     return f"""
-        coalesce({s}, 0) AS sum_{d},
-        CAST(coalesce({n}, 0) AS BIGINT) AS count_{d},
-        {s} / {n} AS avg_{d},
-        min(lo) OVER w{d} AS min_{d},
-        max(hi) OVER w{d} AS max_{d},
-        sqrt(greatest({q} - pow({s}, 2) / {n}, 0) / nullif({n} - 1, 0)) AS stddev_{d}"""
+        SELECT {", ".join(case.source.keys)}, step,
+               sum(amount) s, count(amount) n, min(amount) lo, max(amount) hi, sum(amount * amount) q
+        FROM ({stepped_sql(case)}) GROUP BY ALL"""
+
+
+def tumbling_sql(case: Case) -> str:
+    columns = feature_columns(1, "s", "n", "q", "lo", "hi")
+    return f"SELECT {', '.join(case.source.keys)}, step, {columns} FROM ({panes_sql(case)})"
+
+
+def sliding_sql(case: Case) -> str:
+    first, last = case.boundaries()
+    keys, windows, longest = ", ".join(case.source.keys), case.features.windows, case.features.longest
+    states = ("sum(s)", "sum(n)", "sum(q)", "min(lo)", "max(hi)")
+    columns = ", ".join(feature_columns(w, *(f"{state} OVER w{w}" for state in states)) for w in windows)
+    frames = ", ".join(f"w{w} AS (PARTITION BY {keys} ORDER BY step ROWS {w - 1} PRECEDING)" for w in windows)
+    return f"""
+        WITH panes AS ({panes_sql(case)}),
+        span AS (SELECT {keys}, min(step) a, least(max(step) + {longest}, {last}) b FROM panes GROUP BY ALL),
+        grid AS (SELECT {keys}, unnest(generate_series(a, b)) AS step FROM span),
+        windows AS (SELECT {keys}, step, {columns} FROM grid LEFT JOIN panes USING ({keys}, step) WINDOW {frames})
+        SELECT * FROM windows WHERE step >= {first} AND count_{longest} > 0"""
+
+
+def feature_columns(w: int, s: str, n: str, q: str, lo: str, hi: str) -> str:
+    return f"""
+        coalesce({s}, 0) AS sum_{w},
+        CAST(coalesce({n}, 0) AS BIGINT) AS count_{w},
+        {s} / {n} AS avg_{w},
+        {lo} AS min_{w},
+        {hi} AS max_{w},
+        sqrt(greatest({q} - pow({s}, 2) / {n}, 0) / nullif({n} - 1, 0)) AS stddev_{w}"""
+
+
+def holistic_sql(case: Case) -> str:
+    (operator,), (w,) = case.features.operators, case.features.windows
+    return f"""
+        SELECT {", ".join(case.source.keys)}, step + later AS step, {HOLISTIC[operator]} AS {operator}_{w}
+        FROM ({stepped_sql(case)}) e, range({w}) offsets(later)
+        WHERE e.step + later <= {case.boundaries()[1]} GROUP BY ALL"""
 
 
 def rolling_sql() -> str:

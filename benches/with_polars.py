@@ -3,57 +3,100 @@
 from pathlib import Path
 
 import polars as pl
-from task import Task, in_memory
-from workload import DAY_US, DAYS, HOUR_US, LONGEST, ROLLING_HOURS, SLIDING_DAYS, boundaries, event_files
+from tables import event_files
+from task import Task, in_memory, result_path
+from workload import DAY_US, HOUR_US, LAST_N, OPERATORS, PERCENTILE, ROLLING_HOURS, Case
 
-amount, day, event_time = pl.col("amount"), pl.col("day"), pl.col("event_time")
+amount, step, event_time = pl.col("amount"), pl.col("step"), pl.col("event_time")
+
+# These have no small state to pre-aggregate, so each window is a slice of the sorted events.
+HOLISTIC = {
+    "last_n": amount.tail(LAST_N),
+    "distinct": pl.col("merchant_id").n_unique(),
+    "percentile": amount.quantile(PERCENTILE, "equiprobable"),
+}
 
 
-def prepare(job: str, data: Path, output: Path) -> Task:
-    events = pl.scan_parquet(event_files(data))
-    if job == "training":
-        return in_memory(lambda: rolling(events, pl.scan_parquet(data / "labels.parquet")).to_arrow(), output)
-    return Task(run=lambda: sliding(events, *boundaries(job)).write_parquet(output, compression="snappy"))
+def prepare(case: Case, folder: Path) -> Task:
+    output = result_path(folder)
+    events = pl.scan_parquet(event_files(case.data)).sql(case.features.source_sql("self"))
+    if case.job == "training":
+        labels = pl.scan_parquet(case.data / "labels.parquet")
+        return in_memory(lambda: rolling(events, labels, case.source.days).to_arrow(), output)
+    if case.features.operators != OPERATORS:
+        compute = holistic
+    else:
+        compute = tumbling if case.features.windows == (1,) else sliding
+    return Task(run=lambda: compute(stepped(events, case), case).write_parquet(output, compression="snappy"))
 
 
-def sliding(events: pl.LazyFrame, first: int, last: int) -> pl.DataFrame:
-    start, end = (pl.lit(d * DAY_US).cast(pl.Datetime("us", "UTC")) for d in (first - LONGEST, last))
-    daily = (
-        events.filter(event_time.is_between(start, end, "left"))
-        .group_by("user_id", day=event_time.dt.epoch("us") // DAY_US + 1)
-        .agg(
-            s=amount.sum(), n=amount.count().cast(pl.Int64), lo=amount.min(), hi=amount.max(), q=(amount * amount).sum()
-        )
-        .collect()
-        .lazy()
+def stepped(events: pl.LazyFrame, case: Case) -> pl.LazyFrame:
+    """The events that the job needs, each with the first step at which a window holds it."""
+    first, last = case.boundaries()
+    slide = case.features.slide_us
+    start, end = (pl.lit(s * slide).cast(pl.Datetime("us", "UTC")) for s in (first - case.features.longest, last))
+    needed = events.filter(event_time.is_between(start, end, "left"))
+    return needed.with_columns(step=event_time.dt.epoch("us") // slide + 1)
+
+
+def panes(events: pl.LazyFrame, case: Case) -> pl.LazyFrame:
+    return events.group_by(*case.source.keys, "step").agg(
+        s=amount.sum(), n=amount.count().cast(pl.Int64), lo=amount.min(), hi=amount.max(), q=(amount * amount).sum()
     )
-    # Each user's days are padded by the longest window, so one ungrouped pass serves them all.
+
+
+def tumbling(events: pl.LazyFrame, case: Case) -> pl.DataFrame:
+    columns = feature_columns(1, *(pl.col(state) for state in ("s", "n", "q", "lo", "hi")))
+    return panes(events, case).select(*case.source.keys, "step", *columns).collect()
+
+
+def sliding(events: pl.LazyFrame, case: Case) -> pl.DataFrame:
+    keys, longest = case.source.keys, case.features.longest
+    states = panes(events, case).collect().lazy()
+    # Each user's steps are padded by the longest window, so one ungrouped pass serves them all.
     grid = (
-        daily.group_by("user_id")
-        .agg(a=day.min(), b=day.max() + LONGEST)
-        .select("user_id", day=pl.int_ranges("a", "b"))
-        .explode("day")
-        .join(daily, on=["user_id", "day"], how="left", maintain_order="left")
+        states.group_by(keys)
+        .agg(a=step.min(), b=step.max() + longest)
+        .select(*keys, step=pl.int_ranges("a", "b"))
+        .explode("step")
+        .join(states, on=[*keys, "step"], how="left", maintain_order="left")
     )
-    windows = grid.select("user_id", "day", *(column for d in SLIDING_DAYS for column in sliding_columns(d)))
-    return windows.filter(day.is_between(first, last), pl.col(f"count_{LONGEST}") > 0).collect()
+    windows = grid.select(*keys, "step", *(column for w in case.features.windows for column in sliding_columns(w)))
+    return windows.filter(step.is_between(*case.boundaries()), pl.col(f"count_{longest}") > 0).collect()
 
 
-def sliding_columns(d: int) -> list[pl.Expr]:
-    s, n, q = (pl.col(column).fill_null(0).rolling_sum(d, min_samples=1) for column in "snq")
+def sliding_columns(w: int) -> list[pl.Expr]:
+    s, n, q = (pl.col(column).fill_null(0).rolling_sum(w, min_samples=1) for column in "snq")
+    lo, hi = pl.col("lo").rolling_min(w, min_samples=1), pl.col("hi").rolling_max(w, min_samples=1)
+    return feature_columns(w, s, n, q, lo, hi)
+
+
+def feature_columns(w: int, s: pl.Expr, n: pl.Expr, q: pl.Expr, lo: pl.Expr, hi: pl.Expr) -> list[pl.Expr]:
     return [
-        s.alias(f"sum_{d}"),
-        n.alias(f"count_{d}"),
-        pl.when(n > 0).then(s / n).alias(f"avg_{d}"),
-        pl.col("lo").rolling_min(d, min_samples=1).alias(f"min_{d}"),
-        pl.col("hi").rolling_max(d, min_samples=1).alias(f"max_{d}"),
-        pl.when(n > 1).then(((q - s * s / n).clip(0) / (n - 1)).sqrt()).alias(f"stddev_{d}"),
+        s.alias(f"sum_{w}"),
+        n.alias(f"count_{w}"),
+        pl.when(n > 0).then(s / n).alias(f"avg_{w}"),
+        lo.alias(f"min_{w}"),
+        hi.alias(f"max_{w}"),
+        pl.when(n > 1).then(((q - s * s / n).clip(0) / (n - 1)).sqrt()).alias(f"stddev_{w}"),
     ]
 
 
-def rolling(events: pl.LazyFrame, labels: pl.LazyFrame) -> pl.DataFrame:
+def holistic(events: pl.LazyFrame, case: Case) -> pl.DataFrame:
+    (operator,), (w,) = case.features.operators, case.features.windows
+    return (
+        events.sort("event_time")
+        .group_by_dynamic("step", every="1i", period=f"{w}i", offset=f"-{w}i", group_by=case.source.keys)
+        .agg(HOLISTIC[operator].alias(f"{operator}_{w}"))
+        .with_columns(step + w - 1)  # Polars names a window by its first step.
+        .filter(step <= case.boundaries()[1])
+        .collect()
+    )
+
+
+def rolling(events: pl.LazyFrame, labels: pl.LazyFrame, days: int) -> pl.DataFrame:
     # Users are laid end to end on one time axis, a window apart, so one ungrouped pass serves them all.
-    axis = event_time.dt.epoch("us") + pl.col("user_id") * (DAYS * DAY_US + max(ROLLING_HOURS) * HOUR_US)
+    axis = event_time.dt.epoch("us") + pl.col("user_id") * (days * DAY_US + max(ROLLING_HOURS) * HOUR_US)
     timeline = pl.concat([events.drop("merchant_id"), labels], how="diagonal").sort("user_id", "event_time")
     frame = timeline.with_columns(axis=axis).collect()
     labelled = frame["label"].is_not_null()

@@ -1,82 +1,115 @@
-"""The benchmark's data and what is computed from it. Seeded: every run sees the same rows."""
+"""What a benchmark computes, and on which data."""
 
-import tempfile
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-from deltalake import DeltaTable, write_deltalake
+from typing import Literal
 
 JOBS = ("materialize", "backfill", "training")
-VERSION = 2  # Raise it when `generate` changes, so that older cached data is not reused.
 
 HOUR_US = 3_600_000_000
 DAY_US = 24 * HOUR_US
-DAYS, DAYS_PER_COMMIT = 180, 5
 START = datetime(2026, 1, 1, tzinfo=timezone.utc)
-END = START + timedelta(days=DAYS)
+START_US = int(START.timestamp()) * 1_000_000
 CORRECTED = (START + timedelta(days=90), START + timedelta(days=97))
-EVENTS, USERS, LABELS = 20_000_000, 50_000, 1_000_000
 
 OPERATORS = ("sum", "count", "avg", "min", "max", "stddev")
-SLIDING_DAYS = (7, 30)  # Each slides by a day.
-LONGEST = max(SLIDING_DAYS)
 ROLLING_HOURS = (1, 168, 720)
-
-TIMESTAMP = pa.timestamp("us", tz="UTC")
-
-
-def day_number(moment: datetime) -> int:
-    return int(moment.timestamp()) // 86_400
+LAST_N, PERCENTILE = 5, 0.75
 
 
-def boundaries(job: str) -> tuple[int, int]:
-    """The first and last day at which a window ends that overlaps the job's source rows."""
-    if job == "materialize":
-        return day_number(START) + 1, day_number(END)
-    start, end = CORRECTED
-    return day_number(start) + 1, day_number(end) + LONGEST - 1
+@dataclass(frozen=True)
+class Source:
+    """A table of purchases: by default in time order, by users of very unequal activity."""
+
+    events: int
+    users: int
+    days: int = 180
+    labels: int = 0
+    files: int = 36
+    key: Literal["integer", "uuid", "composite"] = "integer"
+    activity: Literal["unequal", "equal", "one hot key"] = "unequal"
+    shuffled: bool = False
+
+    small_files: bool = False
+    """The number of files is the point: it scales with the data, and one commit adds them all."""
+
+    def scaled(self, scale: float) -> "Source":
+        sizes = ("events", "users", "labels", "files") if self.small_files else ("events", "users", "labels")
+        return replace(self, **{size: round(getattr(self, size) * scale) for size in sizes})
+
+    @property
+    def keys(self) -> list[str]:
+        return ["region", "user_id"] if self.key == "composite" else ["user_id"]
+
+    @property
+    def end(self) -> datetime:
+        return START + timedelta(days=self.days)
+
+    def __str__(self) -> str:
+        return f"{self.events:,} events, {self.users:,} entities, {self.days} days, {self.files:,} files"
 
 
-def event_files(data: Path) -> list[str]:
-    return DeltaTable(data / "events").file_uris()
+MAIN = Source(events=20_000_000, users=50_000, labels=1_000_000)
 
 
-def cached(cache: Path, scale: float) -> Path:
-    """The folder that holds the data at this scale, generated on first use."""
-    data = cache / f"v{VERSION}-scale-{scale:g}"
-    if not data.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        # Renamed when complete, so that an interrupted run leaves no half of a table to be reused.
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            generate(Path(scratch, "data"), scale)
-            Path(scratch, "data").rename(data)
-    return data
+@dataclass(frozen=True)
+class Features:
+    """Each operator over each window, for the materialize and backfill jobs."""
+
+    windows: tuple[int, ...] = (7, 30)
+    """In slides. A window of one slide is a tumbling one."""
+
+    slide_hours: int = 24
+    operators: tuple[str, ...] = OPERATORS
+    filter_condition: str | None = None
+    transformation_sql: str | None = None
+
+    @property
+    def slide_us(self) -> int:
+        return self.slide_hours * HOUR_US
+
+    @property
+    def longest(self) -> int:
+        return max(self.windows)
+
+    def source_sql(self, table: str) -> str:
+        return f"SELECT {self.transformation_sql or '*'} FROM {table} WHERE {self.filter_condition or 'true'}"
+
+    def step(self, moment: datetime) -> int:
+        """The number of slides since 1970."""
+        return int(moment.timestamp()) * 1_000_000 // self.slide_us
+
+    def __str__(self) -> str:
+        windows = " and ".join(str(window) for window in self.windows)
+        return f"{', '.join(self.operators)} over {windows} x {self.slide_hours} h"
 
 
-def generate(data: Path, scale: float) -> None:
-    """Write `data/events` (Delta; purchases in time order, by users of very unequal activity) and the labels."""
-    rng = np.random.default_rng(7)
-    users = int(USERS * scale)
-    activity = rng.lognormal(sigma=1.2, size=users)
-    activity /= activity.sum()
-    start_us = day_number(START) * DAY_US
-    rows = int(EVENTS * scale) * DAYS_PER_COMMIT // DAYS
-    for day in range(0, DAYS, DAYS_PER_COMMIT):
-        times = start_us + day * DAY_US + np.sort(rng.integers(0, DAYS_PER_COMMIT * DAY_US, rows))
-        batch = {
-            "user_id": rng.choice(users, rows, p=activity),
-            "event_time": pa.array(times, TIMESTAMP),
-            "amount": rng.lognormal(3.0, 1.0, rows).round(2),
-            "merchant_id": rng.integers(0, 5_000, rows, dtype=np.int32),
-        }
-        write_deltalake(data / "events", pa.table(batch), mode="append")
-    rows = int(LABELS * scale)
-    labels = {
-        "user_id": rng.choice(users, rows, p=activity),
-        "event_time": pa.array(start_us + rng.integers(0, DAYS * DAY_US, rows), TIMESTAMP),
-        "label": rng.integers(0, 2, rows, dtype=np.int8),
-    }
-    pq.write_table(pa.table(labels), data / "labels.parquet")
+@dataclass(frozen=True)
+class Case:
+    """One job on one source: all that an engine is told."""
+
+    job: str
+    source: Source
+    data: Path
+    features: Features = Features()
+    memory_limit: int | None = None
+    threads: int | None = None
+
+    sampled: bool = False
+    """DuckDB computes, and the check compares, only about a hundred users."""
+
+    materialized: bool = False
+    """For a backfill: an earlier run left the materialization in the folder."""
+
+    @property
+    def sample_sql(self) -> str:
+        return f"user_id % {max(self.source.users // 100, 1)} = 0" if self.sampled else "true"
+
+    def boundaries(self) -> tuple[int, int]:
+        """The first and last step at which a window ends that overlaps the job's source rows."""
+        step = self.features.step
+        if self.job == "materialize":
+            return step(START) + 1, step(self.source.end)
+        start, end = CORRECTED
+        return step(start) + 1, step(end) + self.features.longest - 1

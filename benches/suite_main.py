@@ -1,0 +1,18 @@
+"""The three main jobs, beside the peers."""
+
+from harness import Harness
+from workload import MAIN
+
+SPEEDS = {"materialize": (3, 5), "backfill": (3, 5), "training": (6, 10)}
+
+
+def run(harness: Harness) -> None:
+    for job in harness.jobs:
+        case = harness.case(job, MAIN)
+        detail = f"{case.source.labels:,} labels" if job == "training" else case.features
+        with harness.entry(job, f"{case.source}; {detail}") as (entry, scratch):
+            target, aim = SPEEDS[job]
+            harness.race(entry, scratch, case, target=target, aim=aim)
+            ours, theirs = (entry.runs[engine].peak_bytes for engine in ("transom", "duckdb"))
+            if ours:  # A very short-lived worker can escape the sampling.
+                entry.judge("peak memory vs. DuckDB's", ours / theirs, "x", "under", target=1)

@@ -1,0 +1,37 @@
+"""The materialize job where an engine tuned for the main one might fall off a cliff.
+
+Each variant is sized so that a peer takes a few seconds on two cores.
+"""
+
+from dataclasses import replace
+
+from harness import Harness
+from workload import Features, Source
+
+PLAIN = Source(events=6_000_000, users=15_000)
+LIGHT = Source(events=4_000_000, users=10_000)
+QUERY = Features(
+    filter_condition="merchant_id % 4 <> 0 AND amount > 5",
+    transformation_sql="user_id, event_time, CASE WHEN merchant_id < 1000 THEN amount * 1.25 ELSE amount END AS amount",
+)
+
+VARIANTS = {
+    "uuid-keys": (replace(LIGHT, key="uuid"), Features()),
+    "composite-keys": (replace(LIGHT, key="composite"), Features()),
+    "shuffled": (replace(PLAIN, shuffled=True), Features()),
+    "many-entities": (Source(12_000_000, 5_000_000, days=3, files=12, activity="equal"), Features(windows=(1,))),
+    "hot-key": (replace(PLAIN, events=10_000_000, activity="one hot key"), Features()),
+    "small-files": (replace(PLAIN, files=5_000, small_files=True), Features()),
+    "hourly-slide": (replace(LIGHT, users=4_000, days=30), Features(windows=(24, 168), slide_hours=1)),
+    "sql": (PLAIN, QUERY),
+    "last-n": (LIGHT, Features(windows=(7,), operators=("last_n",))),
+    "distinct-count": (LIGHT, Features(windows=(7,), operators=("distinct",))),
+    "percentile": (LIGHT, Features(windows=(7,), operators=("percentile",))),
+}
+
+
+def run(harness: Harness) -> None:
+    for name in harness.variants:
+        case = harness.case("materialize", *VARIANTS[name])
+        with harness.entry(name, f"{case.source}; {case.features}") as (entry, scratch):
+            harness.race(entry, scratch, case, target=2)
