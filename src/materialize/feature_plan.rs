@@ -67,7 +67,7 @@ impl FeatureState {
 
     fn observe(&mut self, view: &View, changed: Option<&Intervals>, through: i64) {
         // No row ever lay before the earliest that has been seen, however little is known of a change.
-        let first = self.history.start().into_iter().chain(view.earliest).min().unwrap_or(Micros::MAX);
+        let first = self.history.reach.into_iter().chain(view.earliest).min().unwrap_or(Micros::MAX);
         let possible = Intervals::starting(view.window.grid().at_or_before(first));
         let changed = changed.map(|changed| changed.intersect(&possible)).unwrap_or_default();
         if !changed.is_empty() {

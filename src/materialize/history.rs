@@ -11,7 +11,9 @@ use crate::time::{FOREVER, Micros};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
-    /// The earliest source timestamp that a stored value may have seen.
+    /// The earliest timestamp that the source has ever been seen to have.
+    pub reach: Option<Micros>,
+    /// Where the source started before it lost any rows that are now frozen.
     start: Option<Micros>,
     /// The latest that the source has started since it lost rows. Present exactly when something is frozen.
     pub frozen_before: Option<Micros>,
@@ -22,14 +24,11 @@ pub struct History {
 }
 
 impl History {
-    pub fn start(&self) -> Option<Micros> {
-        self.start
-    }
-
     /// Takes note of the source's earliest timestamp as it is now, and of the periods that have `changed`. The stored
     /// feature emits at `emitting`.
     pub fn observe(&mut self, earliest: Micros, changed: &Intervals, window: &Window, emitting: &Intervals) {
         let grid = window.grid();
+        self.reach = self.reach.into_iter().chain([earliest]).min();
         let start = *self.start.get_or_insert(earliest);
         // The lost rows count as back only if the very first timestamp is, and every period that lost some has rows
         // again. Anything less would let one stray event expose all that retention has taken.
@@ -39,7 +38,10 @@ impl History {
         } else if self.frozen_before.map_or(grid.floor(earliest) > grid.floor(start), |mark| earliest > mark) {
             let first_whole = grid.at_or_after(earliest.saturating_add(window.length()));
             self.frozen = emitting.intersect(&(grid.at_or_before(start) + 1..first_whole).into());
-            self.lost = self.lost.union(&changed.intersect(&Intervals::before(grid.at_or_before(earliest)))).joined_down_to(MOST_RANGES);
+            self.lost = self
+                .lost
+                .union(&changed.intersect(&Intervals::before(grid.at_or_before(earliest))))
+                .joined_down_to(MOST_RANGES);
             self.frozen_before = Some(earliest);
             self.thaw(&Intervals::default(), earliest);
         } else if self.frozen_before.is_none() {
@@ -55,7 +57,7 @@ impl History {
     pub fn thaw(&mut self, rewritten: &Intervals, earliest: Micros) {
         self.frozen = self.frozen.minus(rewritten);
         if self.frozen_before.is_some() && self.frozen.is_empty() {
-            *self = Self { start: Some(earliest), ..Self::default() };
+            *self = Self { reach: self.reach, start: Some(earliest), ..Self::default() };
         }
     }
 

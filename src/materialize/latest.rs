@@ -83,9 +83,22 @@ pub fn update_latest(target: &Target, full: bool, job: &Job) -> Result<Outcome> 
                     features.iter().filter_map(|feature| feature.window.start_time).filter(|&start| start > end);
                 let next_change = starts.map(|start| start - 1).chain(source.first_time_from(end, job)?).min();
                 let last_run = job.now().max(state.as_ref().map_or(Micros::MIN, |state| state.last_run));
-                let replaced = table.as_ref().map_or(Ok(&[][..]), Table::files)?.iter().map(|file| file.path.clone()).collect();
+                let replaced =
+                    table.as_ref().map_or(Ok(&[][..]), Table::files)?.iter().map(|file| file.path.clone()).collect();
                 let (checked, content) = (source.version(), Uuid::new_v4());
-                (LatestState { format: FORMAT, end, lag: timing.lag, last_run, checked, next_change, content, replaced }, files)
+                (
+                    LatestState {
+                        format: FORMAT,
+                        end,
+                        lag: timing.lag,
+                        last_run,
+                        checked,
+                        next_change,
+                        content,
+                        replaced,
+                    },
+                    files,
+                )
             }
         };
         (outcome.rows_recomputed, outcome.source_files_read) =
@@ -122,12 +135,21 @@ struct LatestRun<'a> {
 }
 
 impl<'a> LatestRun<'a> {
-    fn new(features: &'a [TableFeature], source: &'a EventSource, end: Micros, target: &'a Target, table: Option<&Table>) -> Result<Self> {
+    fn new(
+        features: &'a [TableFeature],
+        source: &'a EventSource,
+        end: Micros,
+        target: &'a Target,
+        table: Option<&Table>,
+    ) -> Result<Self> {
         let field = |name: &str, data_type: &DataType, column: &str| {
             let stored = table.map(|table| stored_field(table.fields(), name)).transpose()?;
             widened(name, data_type, stored, || format!("column `{column}` is"))
         };
-        let mut fields = source.key_fields().map(|key| field(key.name(), key.data_type(), key.name())).collect::<Result<Vec<_>>>()?;
+        let mut fields = source
+            .key_fields()
+            .map(|key| field(key.name(), key.data_type(), key.name()))
+            .collect::<Result<Vec<_>>>()?;
         let codec = KeyCodec::new(fields.iter().map(|key| key.data_type().clone()))?;
         let mut inputs = Vec::new();
         for feature in features {
@@ -149,15 +171,12 @@ impl<'a> LatestRun<'a> {
     fn added_since(&self, state: &LatestState) -> Result<Result<Vec<DataFile>, &'static str>> {
         Ok(match self.source.file_changes(&state.checked, &self.inputs)? {
             None => Err("the source was replaced or redefined, or its log has been cleaned"),
-                Some(changes) if changes.iter().any(|(_, count)| *count < 0) => {
-                    Err("source rows were updated or deleted")
-                }
-                Some(changes) if !changes.iter().all(|(file, _)| self.source.rows.table.can_read(file)) => {
-                    Err("appended files have been vacuumed")
-                }
-                Some(changes) => Ok(changes.into_iter().map(|(file, _)| file).collect()),
-            },
-        )
+            Some(changes) if changes.iter().any(|(_, count)| *count < 0) => Err("source rows were updated or deleted"),
+            Some(changes) if !changes.iter().all(|(file, _)| self.source.rows.table.can_read(file)) => {
+                Err("appended files have been vacuumed")
+            }
+            Some(changes) => Ok(changes.into_iter().map(|(file, _)| file).collect()),
+        })
     }
 
     /// `past` is the table, the `end` of its values and the files added since.
@@ -233,7 +252,10 @@ impl<'a> LatestRun<'a> {
         };
         let mut columns = self.codec.decode(&entities.into_keys())?;
         for pair in evaluate(&timeline, &questions, &(0..inputs.len()).map(measure).collect::<Vec<_>>())?.chunks(2) {
-            columns.extend([conform(&pair[0], self.schema.field(columns.len()).data_type())?, cast(&pair[1], &timestamp_type())?]);
+            columns.extend([
+                conform(&pair[0], self.schema.field(columns.len()).data_type())?,
+                cast(&pair[1], &timestamp_type())?,
+            ]);
         }
         batch_of(&self.schema, columns, count)
     }

@@ -87,10 +87,16 @@ impl SourceFacts {
 }
 
 /// A carried state cannot go on with another kind of input, and starting again would drop any rows that are gone.
-fn check_carries(state: Option<&TableState>, features: &[TableFeature], kinds: &HashMap<String, String>, goal: Goal) -> Result<()> {
+fn check_carries(
+    state: Option<&TableState>,
+    features: &[TableFeature],
+    kinds: &HashMap<String, String>,
+    goal: Goal,
+) -> Result<()> {
     for stored in state.iter().flat_map(|state| &state.features) {
         let starts_afresh = matches!(goal, Goal::Rebuild) && stored.history.frozen_before.is_none();
-        if let Some((feature, carry)) = features.iter().find(|feature| feature.name == stored.name).zip(stored.carry.as_ref())
+        if let Some((feature, carry)) =
+            features.iter().find(|feature| feature.name == stored.name).zip(stored.carry.as_ref())
             && carry.input_kind != kinds[&feature.name]
             && !(starts_afresh || matches!(goal, Goal::Tidy))
         {

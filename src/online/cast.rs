@@ -49,7 +49,8 @@ impl Value {
                 _ => None,
             },
             (Self::Int(value), _) if data_type.is_floating() => Some(as_float(*value as f64)),
-            (Self::Float(value), _) if data_type.is_floating() => Some(as_float(*value)).filter(|cast| !value.is_finite() || matches!(cast, Self::Float(cast) if cast.is_finite())),
+            (Self::Float(value), _) if data_type.is_floating() => Some(as_float(*value))
+                .filter(|cast| !value.is_finite() || matches!(cast, Self::Float(cast) if cast.is_finite())),
             (Self::Decimal(digits, scale), _) if data_type.is_floating() => {
                 Self::decimal_text(*digits, *scale).parse().ok().map(as_float)
             }
@@ -60,7 +61,8 @@ impl Value {
             }
             (Self::Int(value), DataType::Decimal128(..)) => Some(Self::Decimal((*value).into(), 0)),
             // Past 15 digits a float may no longer be the number that was written.
-            (Self::Float(value), DataType::Decimal128(..)) => Self::parse_decimal(&value.to_string()).filter(|cast| matches!(cast, Self::Decimal(digits, _) if digits.abs() < 10_i128.pow(15))),
+            (Self::Float(value), DataType::Decimal128(..)) => Self::parse_decimal(&value.to_string())
+                .filter(|cast| matches!(cast, Self::Decimal(digits, _) if digits.abs() < 10_i128.pow(15))),
             (Self::Text(text), DataType::Decimal128(..)) => Self::parse_decimal(text),
             (Self::Text(text), DataType::Date32) => Date32Type::parse(text).map(Self::Date),
             (Self::Text(text), DataType::Timestamp(..)) => {

@@ -88,7 +88,9 @@ impl Store for Embedded {
     fn publish(&self, table: &str, publication: &Publication) -> Result<()> {
         self.prepare()?;
         for entry in std::fs::read_dir(&self.folder)?.flatten() {
-            if entry.file_name().to_string_lossy().starts_with(DRAFT) && age_of(&entry.path()).is_some_and(|age| age > ABANDONED_AFTER) {
+            if entry.file_name().to_string_lossy().starts_with(DRAFT)
+                && age_of(&entry.path()).is_some_and(|age| age > ABANDONED_AFTER)
+            {
                 // Another publisher may be removing it too.
                 let _ = std::fs::remove_file(entry.path());
             }

@@ -77,6 +77,11 @@ impl OnlinePlan {
         Ok(plan)
     }
 
+    pub fn binary_inputs(&self) -> impl Iterator<Item = usize> {
+        let keys = self.tables.iter().flat_map(|step| &step.keys);
+        keys.filter(|(_, data_type)| data_type == &DataType::Binary).map(|(input, _)| *input)
+    }
+
     fn input(&mut self, name: &str) -> usize {
         self.inputs.iter().position(|known| same_name(known, name)).unwrap_or_else(|| {
             self.inputs.push(name.to_owned());

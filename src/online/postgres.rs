@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use parking_lot::Mutex;
+use tokio::runtime::Runtime;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::config::Host;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio::runtime::Runtime;
 use url::Url;
 
 use super::pool::Pool;
@@ -60,7 +60,10 @@ impl Postgres {
     /// No message repeats the URL, which might hold a password.
     pub fn new(url: &str, workspace: &Path) -> Result<Self> {
         // The driver takes all before the first `@` as credentials, even where a URL parser would not.
-        let has_password = url.split_once("://").and_then(|(_, rest)| rest.split_once('@')).is_some_and(|(user, _)| user.contains(':'));
+        let has_password = url
+            .split_once("://")
+            .and_then(|(_, rest)| rest.split_once('@'))
+            .is_some_and(|(user, _)| user.contains(':'));
         if has_password {
             refuse!("{NO_PASSWORD}");
         }
@@ -108,7 +111,11 @@ impl Postgres {
     }
 
     /// Every use is safe to repeat, so one that fails on a pooled connection is tried again on a new one.
-    fn with_client<T>(&self, deadline: Duration, work: impl AsyncFn(&mut Client) -> Result<T, tokio_postgres::Error>) -> Result<T> {
+    fn with_client<T>(
+        &self,
+        deadline: Duration,
+        work: impl AsyncFn(&mut Client) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<T> {
         let attempt = |mut connection: Connection| {
             let result = within(&connection.runtime, deadline, work(&mut connection.client));
             result.inspect(|_| self.idle.give_back(connection))
@@ -150,11 +157,19 @@ fn is_missing_table(error: &tokio_postgres::Error) -> bool {
 }
 
 /// A server that has stopped answering must not hold its caller for ever.
-fn within<T>(runtime: &Runtime, deadline: Duration, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+fn within<T>(
+    runtime: &Runtime,
+    deadline: Duration,
+    work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> Result<T> {
     let late = |_| Error::Failed(format!("no answer within {} seconds", deadline.as_secs()));
     runtime.block_on(async { tokio::time::timeout(deadline, work).await }).map_err(late)?.map_err(|error| {
         let cause = describe(&error);
-        Error::Failed(if cause.contains("password") { format!("{cause}; the password comes from PGPASSWORD") } else { cause })
+        Error::Failed(if cause.contains("password") {
+            format!("{cause}; the password comes from PGPASSWORD")
+        } else {
+            cause
+        })
     })
 }
 
@@ -171,15 +186,21 @@ impl Store for Postgres {
                          ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING id, header";
             let existing = transaction.query_one(claim, &[&name]).await?;
             let (id, existing): (i64, Option<&str>) = (existing.try_get(0)?, existing.try_get(1)?);
-            if existing.and_then(|text| Header::parse(text).ok()).is_none_or(|existing| publication.header.supersedes(&existing)) {
+            if existing
+                .and_then(|text| Header::parse(text).ok())
+                .is_none_or(|existing| publication.header.supersedes(&existing))
+            {
                 transaction.execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&id]).await?;
-                let copy = transaction.copy_in("COPY transom_online_rows (table_id, key, value) FROM STDIN BINARY").await?;
+                let copy =
+                    transaction.copy_in("COPY transom_online_rows (table_id, key, value) FROM STDIN BINARY").await?;
                 let mut copy = std::pin::pin!(BinaryCopyInWriter::new(copy, &[Type::INT8, Type::BYTEA, Type::BYTEA]));
                 for (key, value) in &publication.rows {
                     copy.as_mut().write(&[&id, key, value]).await?;
                 }
                 copy.finish().await?;
-                transaction.execute("UPDATE transom_online_tables SET header = $2 WHERE id = $1", &[&id, &header]).await?;
+                transaction
+                    .execute("UPDATE transom_online_tables SET header = $2 WHERE id = $1", &[&id, &header])
+                    .await?;
             }
             transaction.commit().await
         })
@@ -206,12 +227,17 @@ impl Store for Postgres {
         let name = self.name_of(table);
         self.with_client(60 * TIMEOUT, async |client| {
             let transaction = client.transaction().await?;
-            let removed = match transaction.query_opt("DELETE FROM transom_online_tables WHERE name = $1 RETURNING id", &[&name]).await {
+            let removed = match transaction
+                .query_opt("DELETE FROM transom_online_tables WHERE name = $1 RETURNING id", &[&name])
+                .await
+            {
                 Err(error) if is_missing_table(&error) => return transaction.rollback().await,
                 removed => removed?,
             };
             if let Some(row) = removed {
-                transaction.execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&row.try_get::<_, i64>(0)?]).await?;
+                transaction
+                    .execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&row.try_get::<_, i64>(0)?])
+                    .await?;
             }
             transaction.commit().await
         })

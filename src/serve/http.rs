@@ -13,7 +13,7 @@ use axum::routing::{get, post};
 use serde_json::json;
 
 use super::Server;
-use super::json::{Body, Object};
+use super::json::{Body, Object, decode_binary};
 use crate::definition::same_name;
 use crate::error::{Error, Result, without_panics};
 use crate::time::real_now;
@@ -119,7 +119,8 @@ impl Server {
         let job = self.workspace.job(real_now());
         let endpoint = self.workspace.endpoint(name, &job)?;
         let plan = &endpoint.plan;
-        let rows = body.rows(&plan.inputs)?;
+        let mut rows = body.rows(&plan.inputs)?;
+        plan.binary_inputs().for_each(|input| rows.iter_mut().for_each(|row| decode_binary(&mut row[input])));
         let found = self.workspace.look_up(plan, &rows, &job)?;
         let features = || plan.outputs.iter().map(|field| field.name().as_str());
         let is_shown = |name: &str| !endpoint.exclude_columns.iter().any(|excluded| same_name(excluded, name));

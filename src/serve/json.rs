@@ -1,28 +1,32 @@
 //! Request bodies in, and values out.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use chrono::NaiveDate;
 use serde::ser::{Error as _, SerializeMap};
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value as Json;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value as Json};
 
 use crate::definition::same_name;
 use crate::error::{Error, Result, refuse};
 use crate::online::Value;
 use crate::time::instant_text;
 
+type Cell = Box<RawValue>;
+
 #[derive(Deserialize)]
 pub struct Body {
-    dataframe_records: Option<Vec<Map<String, Json>>>,
+    dataframe_records: Option<Vec<BTreeMap<String, Cell>>>,
     dataframe_split: Option<Split>,
 }
 
 #[derive(Deserialize)]
 struct Split {
     columns: Vec<String>,
-    data: Vec<Vec<Json>>,
+    data: Vec<Vec<Cell>>,
 }
 
 impl Body {
@@ -37,10 +41,10 @@ impl Body {
 
     /// Each row's value for each of `inputs`.
     pub fn rows(&self, inputs: &[String]) -> Result<Vec<Vec<Value>>> {
-        let find = |row: usize, columns: &mut dyn Iterator<Item = (&String, &Json)>, name: &String| {
+        let find = |row: usize, columns: &mut dyn Iterator<Item = (&String, &Cell)>, name: &String| {
             let mut found = columns.filter(|(column, _)| same_name(column, name));
             match (found.next(), found.next()) {
-                (Some((_, value)), None) => Ok(from_json(value)),
+                (Some((_, value)), None) => from_json(value),
                 (None, _) => refuse!("row {row} has no `{name}`"),
                 _ => refuse!("row {row} has `{name}` twice (letter case is ignored)"),
             }
@@ -56,7 +60,7 @@ impl Body {
                     .iter()
                     .map(|name| (0..columns.len()).filter(|&at| same_name(&columns[at], name)).take(2).collect())
                     .collect();
-                let values = |(row, cells): (usize, &Vec<Json>)| {
+                let values = |(row, cells): (usize, &Vec<Cell>)| {
                     if cells.len() != columns.len() {
                         refuse!("row {row} has {} values for {} columns", cells.len(), columns.len());
                     }
@@ -73,17 +77,32 @@ impl Body {
     }
 }
 
-fn from_json(json: &Json) -> Value {
-    match json {
-        Json::Null => Value::Null,
-        Json::Bool(value) => Value::Bool(*value),
-        Json::Number(number) => {
-            number.as_i64().map(Value::Int).or_else(|| number.as_f64().map(Value::Float)).unwrap_or(Value::Null)
-        }
-        Json::String(text) => Value::Text(text.clone()),
-        // No key or request column is nested, so only the kind matters, for the error.
-        Json::Array(_) => Value::List(Vec::new()),
-        Json::Object(_) => Value::Struct(Vec::new()),
+fn from_json(cell: &RawValue) -> Result<Value> {
+    Ok(
+        match serde_json::from_str(cell.get())
+            .map_err(|error| Error::Invalid(format!("the body is not valid: {error}")))?
+        {
+            Json::Null => Value::Null,
+            Json::Bool(value) => Value::Bool(value),
+            // Read from its digits, since a float would round a long key into another.
+            Json::Number(number) => (number.as_i64().map(Value::Int))
+                .or_else(|| Value::parse_decimal(cell.get()).filter(|_| number.as_f64() != Some(0.0)))
+                .or_else(|| number.as_f64().map(Value::Float))
+                .unwrap_or(Value::Null),
+            Json::String(text) => Value::Text(text),
+            // No key or request column is nested, so only the kind matters, for the error.
+            Json::Array(_) => Value::List(Vec::new()),
+            Json::Object(_) => Value::Struct(Vec::new()),
+        },
+    )
+}
+
+/// Reads as Base64 the text given for a binary key. What is not Base64 stays text, to be refused as that.
+pub fn decode_binary(value: &mut Value) {
+    if let Value::Text(text) = value
+        && let Ok(bytes) = BASE64.decode(text)
+    {
+        *value = Value::Bytes(bytes);
     }
 }
 

@@ -27,8 +27,10 @@ impl EventSource {
     /// Where the table stores the time column, the source's SQL is not run, so its filter does not count.
     pub fn earliest(&self, known: Option<&Earliest>, job: &Job) -> Result<Option<Earliest>> {
         let (table, version) = (&self.rows.table, self.version());
-        if known.is_some_and(|known| known.found_in == version) {
-            return Ok(known.cloned());
+        if let Some(known) = known
+            && self.file_changes(&known.found_in, &[])?.is_some_and(|changes| changes.is_empty())
+        {
+            return Ok(Some(Earliest { found_in: version, ..known.clone() }));
         }
         let known = known.filter(|known| known.found_in.table_id == version.table_id);
         let holder = known.and_then(|known| {

@@ -128,6 +128,13 @@ pub(super) fn publish_to(outlet: &Outlet, table: &Table, job: &Job) -> Result<bo
     if is_published(outlet, &summary).unwrap_or(false) {
         return Ok(false);
     }
+    // A version that the table has never had comes from before the workspace was restored from a backup.
+    if let Ok(Some((header, _))) = online.store.lookup(&online.id, &[])
+        && header.version > table.version()
+        && header.version > Table::open(table.folder(), None)?.version()
+    {
+        online.store.remove(&online.id)?;
+    }
     let publication =
         Publication::new(Current::of(table, features, &job.part(0.0))?, table.version(), summary.content)?;
     job.check()?;
