@@ -21,7 +21,7 @@ mod source;
 mod sql;
 mod time;
 mod training;
-mod window;
+pub mod window;
 mod workspace;
 
 pub use columns::Frame;

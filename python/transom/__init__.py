@@ -1,9 +1,14 @@
 """Time-window features over Delta tables, without a cluster."""
 
-from transom import entities, errors
-from transom._client import FeatureEngineeringClient
-from transom._frame import DataFrame
+import sys
+
 from transom._native import __version__
-from transom._training_set import TrainingSet
+
+# A backfill's worker needs only the core, and the rest would be half of its start-up.
+if sys.orig_argv[1:3] != ["-m", "transom._worker"]:
+    from transom import entities, errors
+    from transom._client import FeatureEngineeringClient
+    from transom._frame import DataFrame
+    from transom._training_set import TrainingSet
 
 __all__ = ["DataFrame", "FeatureEngineeringClient", "TrainingSet", "__version__", "entities", "errors"]

@@ -88,7 +88,10 @@ pub fn micros(column: &dyn Array) -> Int64Array {
 
 /// The column with one spelling of NaN, so that no result depends on which was stored.
 pub fn with_one_nan(column: &ArrayRef) -> ArrayRef {
-    respell_floats(column, -0.0)
+    let floats = column.as_primitive_opt::<Float64Type>();
+    // Without an early exit, the search is vectorized.
+    let has_nan = floats.is_none_or(|floats| floats.values().iter().fold(false, |found, value| found | value.is_nan()));
+    if has_nan { respell_floats(column, -0.0) } else { column.clone() }
 }
 
 /// The column with one spelling of NaN and one of zero, so that equal values have equal bits.

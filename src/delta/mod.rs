@@ -2,7 +2,7 @@
 
 mod changes;
 mod commit;
-mod encoding;
+mod file_encoder;
 mod files;
 mod prune;
 mod read;
@@ -11,10 +11,12 @@ mod stats;
 mod table;
 mod upkeep;
 mod user_write;
+mod word_column;
 mod write;
 
 pub use changes::FileChange;
 pub use commit::{Change, fence, sync_folder};
+pub use file_encoder::Tuning;
 pub use files::DataFile;
 pub use prune::WantedValues;
 pub use read::{TimeFilter, read_parquet};

@@ -9,7 +9,7 @@ use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Fields, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::{Change, FileGroup, FileWriters, Table};
+use super::{Change, FileGroup, FileWriters, Table, Tuning};
 use crate::columns::{
     batch_of, canonical_field, conform_columns, find_column, holds_values_of, type_name, without_index,
 };
@@ -43,7 +43,7 @@ pub fn write_rows(
     let partition_columns: Vec<String> = partitions.iter().map(|&column| fields[column].name().clone()).collect();
     let stored: Vec<usize> = (0..fields.len()).filter(|column| !partitions.contains(column)).collect();
     let schema = Arc::new(Schema::new(fields.clone()));
-    let writers = FileWriters::new(folder, Arc::new(schema.project(&stored)?), 1);
+    let writers = FileWriters::new(folder, Arc::new(schema.project(&stored)?), Tuning::Size, 1);
     for batch in rows {
         let batch = batch.map_err(|error| Error::Invalid(format!("the frame cannot be read: {error}")))?;
         for start in (0..batch.num_rows()).step_by(STEP_ROWS) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -10,16 +10,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use uuid::Uuid;
 
-use super::encoding::properties_for;
+use super::file_encoder::{FileEncoder, Tuning};
 use super::stats::describe;
 use crate::error::{Context, Result};
 use crate::job::Job;
 use crate::runtime::parallel;
 
+/// Parquet hands over 8 KiB at a time, which is too little for a system call.
+const WRITE_BYTES: usize = 256 << 10;
 const FILE_BYTES: usize = 256 << 20;
 
 /// Rows that may share a file.
@@ -61,25 +61,32 @@ impl Drop for Uncommitted {
 /// Open only while it is written to, so that thousands of groups need no more descriptors than threads.
 struct Appender {
     path: PathBuf,
-    file: Option<File>,
+    file: Option<BufWriter<File>>,
 }
 
 impl Appender {
-    fn file(&mut self) -> std::io::Result<&mut File> {
-        let file =
-            self.file.take().map_or_else(|| OpenOptions::new().create(true).append(true).open(&self.path), Ok)?;
+    fn file(&mut self) -> std::io::Result<&mut BufWriter<File>> {
+        let open = || {
+            OpenOptions::new()
+                .create(true)
+                .append(true)
+                .open(&self.path)
+                .map(|file| BufWriter::with_capacity(WRITE_BYTES, file))
+        };
+        let file = self.file.take().map_or_else(open, Ok)?;
         Ok(self.file.insert(file))
     }
 
     /// Closes the file, and has the disk start on it now, so that the final sync has little to wait for.
-    fn rest(&mut self) {
+    fn rest(&mut self) -> std::io::Result<()> {
+        let _file = self.file.take().map(BufWriter::into_inner).transpose()?;
         #[cfg(target_os = "linux")]
-        if let Some(file) = &self.file {
+        if let Some(file) = &_file {
             use std::os::fd::AsRawFd;
             // SAFETY: the descriptor is open, and the call touches no memory of ours.
             unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
         }
-        self.file = None;
+        Ok(())
     }
 }
 
@@ -94,7 +101,7 @@ impl Write for Appender {
 }
 
 struct OpenFile {
-    writer: ArrowWriter<Appender>,
+    writer: FileEncoder<Appender>,
     file: NewFile,
     /// This file's part of [`FileWriters::buffered`].
     buffered: usize,
@@ -105,6 +112,7 @@ type Lane = Arc<Mutex<Option<OpenFile>>>;
 pub struct FileWriters {
     folder: PathBuf,
     schema: SchemaRef,
+    tuning: Tuning,
     /// How many files of one group may be written at once.
     lanes: usize,
     open: Mutex<BTreeMap<(FileGroup, usize), Lane>>,
@@ -114,10 +122,11 @@ pub struct FileWriters {
 }
 
 impl FileWriters {
-    pub fn new(folder: &Path, schema: SchemaRef, lanes: usize) -> Self {
+    pub fn new(folder: &Path, schema: SchemaRef, tuning: Tuning, lanes: usize) -> Self {
         Self {
             folder: folder.to_owned(),
             schema,
+            tuning,
             lanes,
             open: Mutex::default(),
             full: Mutex::default(),
@@ -133,9 +142,9 @@ impl FileWriters {
         let lane = rayon::current_thread_index().unwrap_or(0) % self.lanes;
         let lane = self.open.lock().entry((group.clone(), lane)).or_default().clone();
         let mut lane = lane.lock();
-        let mut open = lane.take().map_or_else(|| self.start(group, batch), Ok)?;
+        let mut open = lane.take().map_or_else(|| self.start(group), Ok)?;
         self.append(&mut open, batch, job).context(|| format!("writing to {}", self.folder.display()))?;
-        if open.writer.bytes_written() < FILE_BYTES {
+        if open.writer.file.bytes_written() < FILE_BYTES {
             *lane = Some(open);
         } else {
             let file = self.close(open)?;
@@ -144,32 +153,31 @@ impl FileWriters {
         Ok(())
     }
 
-    fn start(&self, group: FileGroup, first: &RecordBatch) -> Result<OpenFile> {
+    fn start(&self, group: FileGroup) -> Result<OpenFile> {
         let name = format!("{}-{}.parquet", group.prefix, Uuid::new_v4().simple());
         let path = self.folder.join(&name);
         let file =
             NewFile { group, name, rows: 0, bytes: 0, stats: String::new(), on_disk: Uncommitted(Some(path.clone())) };
-        let options = ArrowWriterOptions::new().with_properties(properties_for(first)).with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(Appender { path, file: None }, self.schema.clone(), options)?;
+        let writer = FileEncoder::new(Appender { path, file: None }, self.schema.clone(), self.tuning)?;
         Ok(OpenFile { writer, file, buffered: 0 })
     }
 
     fn append(&self, open: &mut OpenFile, batch: &RecordBatch, job: &Job) -> Result<()> {
         open.writer.write(batch)?;
-        if self.buffered.load(Relaxed) - open.buffered + open.writer.memory_size() > job.memory_limit() / 8 {
-            open.writer.flush()?;
+        if self.buffered.load(Relaxed) - open.buffered + open.writer.buffered() > job.memory_limit() / 8 {
+            open.writer.end_row_group()?;
         }
-        open.writer.inner_mut().rest();
-        let before = std::mem::replace(&mut open.buffered, open.writer.memory_size());
+        open.writer.file.inner_mut().rest()?;
+        let before = std::mem::replace(&mut open.buffered, open.writer.buffered());
         self.buffered.fetch_add(open.buffered.wrapping_sub(before), Relaxed);
         Ok(())
     }
 
     fn close(&self, OpenFile { mut writer, mut file, buffered }: OpenFile) -> Result<NewFile> {
         let footer = writer.finish().context(|| format!("writing to {}", self.folder.display()))?;
-        writer.inner_mut().rest();
+        writer.file.inner_mut().rest().context(|| format!("writing to {}", self.folder.display()))?;
         self.buffered.fetch_sub(buffered, Relaxed);
-        file.bytes = writer.bytes_written() as u64;
+        file.bytes = writer.file.bytes_written() as u64;
         file.rows = footer.file_metadata().num_rows() as u64;
         file.stats = describe(self.schema.fields(), &footer);
         Ok(file)

@@ -19,7 +19,7 @@ use super::state::{FORMAT, read_state};
 use super::{Outcome, Target};
 use crate::columns::{batch_of, conform, find_column, micros, timestamp_type};
 use crate::definition::{OperatorKind, RefreshStrategy, TableFeature};
-use crate::delta::{Change, DataFile, FileGroup, FileWriters, NewFile, Table};
+use crate::delta::{Change, DataFile, FileGroup, FileWriters, NewFile, Table, Tuning};
 use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::job::Job;
@@ -214,7 +214,8 @@ impl<'a> LatestRun<'a> {
                 Ok(())
             })?;
         }
-        let (buckets, writers) = (buckets.seal(), FileWriters::new(self.target.folder, self.schema.clone(), 1));
+        let (buckets, writers) =
+            (buckets.seal(), FileWriters::new(self.target.folder, self.schema.clone(), Tuning::Speed, 1));
         parallel(0..buckets.count, |bucket| {
             job.advance(0.5 / buckets.count as f64);
             writers.write(

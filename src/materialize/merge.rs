@@ -3,19 +3,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, BooleanBufferBuilder, RecordBatch, Scalar, TimestampMicrosecondArray, UInt32Array, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, RecordBatch, Scalar, TimestampMicrosecondArray, UInt32Array, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::cmp::neq;
-use arrow::compute::{interleave, take};
+use arrow::compute::{filter_record_batch, interleave, take};
 use arrow::datatypes::SchemaRef;
 
+use super::arrange::{Arranged, Segment};
 use super::layout::Slices;
 use super::plan::{ColumnPlan, Plan};
 use super::rows::Run;
 use crate::aggregate::empty_values;
-use crate::columns::{batch_of, conform, counting_sort};
+use crate::columns::{batch_of, conform};
 use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::window::{Grouping, Measure, Questions, Shape, Timeline, evaluate};
@@ -47,24 +46,29 @@ pub struct SliceRows {
 
 impl Bucket<'_> {
     pub fn rows(&self, runs: &[Run]) -> Result<Vec<SliceRows>> {
-        let values = self.values(runs)?;
-        let filled = self.filled(&values)?;
-        let reviewed = mask(runs, &self.plan.review);
-        let recomputed = mask(runs, &Intervals::union_of(self.plan.columns.iter().map(|column| &column.recompute)));
-        let mut kept = Kept::default();
-        let mut row = 0;
-        for run in runs {
-            let mut follows_value = false;
-            for boundary in run.boundaries.clone() {
-                let is_context = run.starts_with_context && boundary == run.boundaries.start;
-                if (follows_value || filled.value(row)) && reviewed.value(row) && !is_context {
-                    kept.push(row, run.entity, boundary, self.slices);
-                }
-                follows_value = filled.value(row);
-                row += 1;
-            }
+        let arranged = Arranged::new(runs, self.slices);
+        let values = self.values(runs, &arranged)?;
+        let kept = &arranged.existing(&self.filled(&values)?) & &arranged.mask(&self.plan.review);
+        let recomputed =
+            &kept & &arranged.mask(&Intervals::union_of(self.plan.columns.iter().map(|column| &column.recompute)));
+        let (mut entities, mut stamps) = (Vec::with_capacity(kept.len()), Vec::with_capacity(kept.len()));
+        let (grid, lag) = (self.plan.grid(), self.plan.next.lag);
+        for Segment { entity, boundaries } in &arranged.segments {
+            let first = grid.boundary(boundaries.start) + lag;
+            stamps.extend((0..boundaries.end - boundaries.start).map(|step| first + step * grid.period));
+            entities.resize(stamps.len(), *entity as u32);
         }
-        self.by_slice(&kept, &values, &recomputed)
+        let entities = UInt32Array::from(entities);
+        let mut columns = self.keys.iter().map(|key| take(key, &entities, None)).collect::<Result<Vec<_>, _>>()?;
+        columns.push(Arc::new(TimestampMicrosecondArray::from(stamps).with_timezone("UTC")));
+        columns.extend(values);
+        let batch = batch_of(self.schema, columns, kept.len())?;
+        let slice_rows = |(slice, rows): &(i64, std::ops::Range<usize>)| {
+            let part = |bits: &BooleanBuffer| bits.slice(rows.start, rows.len());
+            let batch = filter_record_batch(&batch.slice(rows.start, rows.len()), &part(&kept).into())?;
+            Ok(SliceRows { slice: *slice, batch, recomputed: part(&recomputed).count_set_bits() as u64 })
+        };
+        arranged.slices.iter().map(slice_rows).collect()
     }
 
     /// The timeline that a column is computed from, and its input there.
@@ -72,14 +76,14 @@ impl Bucket<'_> {
         self.continued.get(column).and_then(Option::as_ref).map_or((&self.events, self.inputs[column]), |own| (own, 0))
     }
 
-    /// Every feature's value at every candidate.
-    fn values(&self, runs: &[Run]) -> Result<Vec<ArrayRef>> {
+    /// Every feature's value in every row.
+    fn values(&self, runs: &[Run], arranged: &Arranged) -> Result<Vec<ArrayRef>> {
         let (grid, columns) = (self.plan.grid(), &self.plan.columns);
-        let mut questions = Questions::default();
+        let mut questions = Questions { order: Some(arranged.order.clone()), ..Questions::default() };
         for run in runs {
             questions.ask(run.entity, run.boundaries.clone().map(|boundary| grid.boundary(boundary)));
         }
-        let recomputed: Vec<BooleanBuffer> = columns.iter().map(|column| mask(runs, &column.recompute)).collect();
+        let recomputed: Vec<BooleanBuffer> = columns.iter().map(|column| arranged.mask(&column.recompute)).collect();
         let is_computed = |column: usize| recomputed[column].count_set_bits() > 0;
         let measure = |index: usize| {
             let feature = &columns[index].feature;
@@ -88,7 +92,7 @@ impl Bucket<'_> {
                 input: self.timeline_of(index).1,
                 operator: feature.operator.kind,
                 shape: Shape::of(&feature.window),
-                wanted: Some(NullBuffer::new(mask(runs, &columns[index].computed()))),
+                wanted: Some(NullBuffer::new(arranged.mask(&columns[index].computed()))),
             }
         };
         let has_own_timeline = |column: usize| self.continued.get(column).is_some_and(Option::is_some);
@@ -110,15 +114,15 @@ impl Bucket<'_> {
             values.push(if recomputed.count_set_bits() == recomputed.len() {
                 fresh
             } else {
-                let stored_rows = stored_rows.get_or_insert_with(|| self.stored_rows(runs));
-                choose(column, &fresh, recomputed, stored, stored_rows, &mask(runs, &column.emitting))?
+                let stored_rows = stored_rows.get_or_insert_with(|| self.stored_rows(&arranged.segments));
+                choose(column, &fresh, recomputed, stored, stored_rows, &arranged.mask(&column.emitting))?
             });
         }
         Ok(values)
     }
 
-    /// For each candidate, the stored row with its entity and boundary.
-    fn stored_rows(&self, runs: &[Run]) -> Vec<Option<u32>> {
+    /// For each row, the stored row with its entity and boundary.
+    fn stored_rows(&self, runs: &[Segment]) -> Vec<Option<u32>> {
         let mut rows = Vec::new();
         for run in runs {
             let first = rows.len();
@@ -145,68 +149,6 @@ impl Bucket<'_> {
         }
         Ok(filled)
     }
-
-    fn by_slice(&self, kept: &Kept, values: &[ArrayRef], recomputed: &BooleanBuffer) -> Result<Vec<SliceRows>> {
-        let (order, starts) = counting_sort(&kept.groups, kept.slices.len());
-        let pick = |column: &[u32]| UInt32Array::from_iter_values(order.iter().map(|&index| column[index as usize]));
-        let (rows, entities) = (pick(&kept.rows), pick(&kept.entities));
-        let stamp = |&index: &u32| self.plan.grid().boundary(kept.boundaries[index as usize]) + self.plan.next.lag;
-        let stamps = TimestampMicrosecondArray::from_iter_values(order.iter().map(stamp)).with_timezone("UTC");
-        let mut columns = self.keys.iter().map(|key| take(key, &entities, None)).collect::<Result<Vec<_>, _>>()?;
-        columns.push(Arc::new(stamps));
-        for values in values {
-            columns.push(take(values, &rows, None)?);
-        }
-        let batch = batch_of(self.schema, columns, order.len())?;
-        let slice_rows = |(&slice, &group): (&i64, &u32)| {
-            let (start, end) = (starts[group as usize] as usize, starts[group as usize + 1] as usize);
-            let recomputed = rows.values()[start..end].iter().filter(|&&row| recomputed.value(row as usize)).count();
-            SliceRows { slice, batch: batch.slice(start, end - start), recomputed: recomputed as u64 }
-        };
-        Ok(kept.slices.iter().map(slice_rows).collect())
-    }
-}
-
-/// The candidates that become rows.
-#[derive(Default)]
-struct Kept {
-    rows: Vec<u32>,
-    entities: Vec<u32>,
-    boundaries: Vec<i64>,
-    groups: Vec<u32>,
-    /// Each slice's group.
-    slices: std::collections::BTreeMap<i64, u32>,
-    /// The last row's slice, as boundaries, and its group.
-    latest: (std::ops::Range<i64>, u32),
-}
-
-impl Kept {
-    #[inline]
-    fn push(&mut self, row: usize, entity: usize, boundary: i64, slices: Slices) {
-        if !self.latest.0.contains(&boundary) {
-            let (slice, unused) = (slices.of(boundary), self.slices.len() as u32);
-            self.latest = (slices.boundaries(slice), *self.slices.entry(slice).or_insert(unused));
-        }
-        self.rows.push(row as u32);
-        self.entities.push(entity as u32);
-        self.boundaries.push(boundary);
-        self.groups.push(self.latest.1);
-    }
-}
-
-/// Which candidates are at one of `boundaries`.
-fn mask(runs: &[Run], boundaries: &Intervals) -> BooleanBuffer {
-    let mut mask = BooleanBufferBuilder::new(0);
-    for run in runs {
-        let mut next = run.boundaries.start;
-        for inside in boundaries.within(run.boundaries.clone()) {
-            mask.append_n((inside.start - next) as usize, false);
-            mask.append_n((inside.end - inside.start) as usize, true);
-            next = inside.end;
-        }
-        mask.append_n((run.boundaries.end - next) as usize, false);
-    }
-    mask.finish()
 }
 
 /// The fresh value where there is one, else the stored one, else the blank that the absent row stood for.

@@ -2,6 +2,7 @@
 //!
 //! A first materialization, a later run, a backfill and the removal of a feature differ only in their [`Goal`].
 
+mod arrange;
 mod carry;
 mod current;
 mod estimate;

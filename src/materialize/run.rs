@@ -14,7 +14,7 @@ use super::layout::{Slices, Stored};
 use super::plan::Plan;
 use super::sweep::{Carrying, Sweep};
 use crate::columns::{batch_of, conform, find_column, micros};
-use crate::delta::{FileWriters, NewFile, Table, TimeFilter, sync_folder};
+use crate::delta::{FileWriters, NewFile, Table, TimeFilter, Tuning, sync_folder};
 use crate::error::{Error, Result};
 use crate::intervals::Intervals;
 use crate::job::Job;
@@ -74,14 +74,14 @@ impl Run<'_> {
         // With few slices, several files of each are written at once, so that no thread waits for another.
         let rows_per_slice = (estimate.rows_per_boundary as f64 * slices.length as f64).min(estimate.rows);
         let lanes = (threads()? as f64 * rows_per_slice / estimate.rows.max(1.0)).min(rows_per_slice / 65_536.0);
-        let writers = FileWriters::new(folder, self.schema.clone(), lanes.ceil().max(1.0) as usize);
+        let writers = FileWriters::new(folder, self.schema.clone(), Tuning::Speed, lanes.ceil().max(1.0) as usize);
         let stored = Buckets::new(count, features, folder);
         self.read_stored(slices, &stored_needed, &codec, &stored, &writers, &job.part(0.1))?;
         let carry = Carry::of(self.plan, &self.schema.fields()[..self.key_count()], self.source)?.map(|carry| {
             std::fs::create_dir_all(carry::folder_in(folder))?;
             let (past, next) = (
                 carry.read(folder, &codec, count, job)?.seal(),
-                FileWriters::new(&carry::folder_in(folder), carry.schema.clone(), 1),
+                FileWriters::new(&carry::folder_in(folder), carry.schema.clone(), Tuning::Speed, 1),
             );
             Ok::<_, Error>(Carrying { carry, past, next })
         });
@@ -96,7 +96,7 @@ impl Run<'_> {
             writers,
             written: Mutex::default(),
         };
-        parallel(0..count, |bucket| sweep.bucket(bucket, &job.part(0.6 / count as f64)))?;
+        parallel(sweep.events.by_size(), |bucket| sweep.bucket(bucket, &job.part(0.6 / count as f64)))?;
         let carry = sweep.carrying.map_or(Ok(Vec::new()), |carrying| carrying.next.finish())?;
         if !carry.is_empty() {
             sync_folder(&carry::folder_in(folder))?;

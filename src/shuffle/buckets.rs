@@ -145,7 +145,14 @@ impl Buckets {
             _ => (((hash >> 32) * self.count as u64) >> 32) as u32,
         };
         let mut buckets: Vec<u32> = stable_hashes(&rows.keys).into_iter().map(bucket_of).collect();
-        if nulls.is_some() || !wanted.covers(&span) {
+        if let (None, [only]) = (&nulls, wanted.ranges()) {
+            if !wanted.covers(&span) {
+                buckets
+                    .iter_mut()
+                    .zip(times)
+                    .for_each(|(bucket, time)| *bucket = if only.contains(time) { *bucket } else { discarded });
+            }
+        } else if nulls.is_some() || !wanted.covers(&span) {
             for (row, bucket) in buckets.iter_mut().enumerate() {
                 let is_wanted = wanted.contains(times[row]) && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
                 *bucket = if is_wanted { *bucket } else { discarded };
@@ -218,6 +225,13 @@ impl SealedBuckets {
         });
         let spilled = self.spilled.starts.iter().map(|starts| (starts[bucket + 1] - starts[bucket]) as usize);
         held.chain(spilled).sum()
+    }
+
+    /// The buckets, largest first, so that a busy key's does not start when the other threads are nearly done.
+    pub fn by_size(&self) -> Vec<usize> {
+        let mut buckets: Vec<usize> = (0..self.count).collect();
+        buckets.sort_by_cached_key(|&bucket| std::cmp::Reverse(self.bytes(bucket)));
+        buckets
     }
 
     /// Times that cut a bucket too large to sweep at once into even stretches. For most buckets there are none.

@@ -63,7 +63,11 @@ impl KeyCodec {
 pub fn stable_hashes(keys: &dyn Array) -> Vec<u64> {
     let hasher = foldhash::quality::FixedState::default();
     match keys.as_primitive_opt::<Int64Type>() {
-        Some(words) => words.values().iter().map(|word| hasher.hash_one(word)).collect(),
+        Some(words) => {
+            // Both halves are used, so each must depend on every bit.
+            let mix = |word: u64| (word ^ word >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+            words.values().iter().map(|&word| mix(mix(word as u64))).map(|hash| hash ^ hash >> 32).collect()
+        }
         None => (0..keys.len()).map(|row| hasher.hash_one(keys.as_binary::<i32>().value(row))).collect(),
     }
 }
@@ -84,7 +88,8 @@ impl Entities {
     pub fn number(&mut self, keys: &dyn Array, numbers: &mut Vec<u32>) {
         if let Some(words) = keys.as_primitive_opt::<Int64Type>() {
             numbers.extend(words.values().iter().map(|&word| {
-                *self.words.entry(word).or_insert_with(|| {
+                self.words.get(&word).copied().unwrap_or_else(|| {
+                    self.words.insert(word, self.word_list.len() as u32);
                     self.word_list.push(word);
                     self.word_list.len() as u32 - 1
                 })

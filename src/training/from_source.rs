@@ -102,7 +102,7 @@ impl<'a> Planned<'a> {
     fn sweep(&self, events: &SealedBuckets, job: &Job) -> Result<Vec<ArrayRef>> {
         let Computation { labels, features, .. } = self.computation;
         let bucket = |bucket| self.bucket(events, bucket, &job.part(1.0 / events.count as f64));
-        let answers: Vec<Answers> = parallel(0..events.count, bucket)?.into_iter().flatten().collect();
+        let answers: Vec<Answers> = parallel(events.by_size(), bucket)?.into_iter().flatten().collect();
         let mut origins = vec![(answers.len(), 0); labels.len()];
         for (part, (rows, _)) in answers.iter().enumerate() {
             rows.iter().enumerate().for_each(|(position, &row)| origins[row as usize] = (part, position));

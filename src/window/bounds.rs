@@ -53,7 +53,7 @@ pub struct Cover {
 pub struct Blocks {
     /// For each pane, whether it is the first of its block; and a last `true`.
     pub opens: Vec<bool>,
-    /// One per question.
+    /// One per answer.
     pub covers: Vec<Cover>,
 }
 
@@ -80,6 +80,9 @@ impl Blocks {
                 let (tail, head) = (if has_tail { first + 1 } else { 0 }, if has_head { after } else { 0 });
                 blocks.covers.push(Cover { tail: tail as u32, head: head as u32 });
             }
+        }
+        if let Some(order) = &questions.order {
+            blocks.covers = order.iter().map(|&question| blocks.covers[question as usize]).collect();
         }
         blocks
     }

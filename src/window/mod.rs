@@ -26,6 +26,8 @@ pub struct Questions {
     pub runs: Vec<(usize, Range<usize>)>,
     /// Ascending within a run, and on the grid of every window asked about.
     pub ends: Vec<Micros>,
+    /// Which question each answer is to, if not each in turn.
+    pub order: Option<Vec<u32>>,
 }
 
 impl Questions {

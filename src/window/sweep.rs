@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, NullArray};
+use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, NullArray, UInt32Array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::nullif;
+use arrow::compute::{nullif, take};
 
 use super::bounds::{Blocks, Panes, rows_in_windows};
 use super::{Measure, Questions, Timeline};
@@ -32,7 +32,11 @@ pub fn evaluate(timeline: &Timeline, questions: &Questions, measures: &[Measure]
                 .or_insert_with(|| rows_in_windows(&timeline.grouping, questions, shape.length));
             let windows = RowWindows { rows, runs: questions.runs.iter().map(|(_, asked)| asked.clone()).collect() };
             let values = ordered::evaluate(*operator, &timeline.inputs[*input], &windows);
-            answers[index] = only_wanted(values.context(|| format!("feature `{name}`"))?, wanted.as_ref())?;
+            let mut values = values.context(|| format!("feature `{name}`"))?;
+            if let Some(order) = &questions.order {
+                values = take(&values, &UInt32Array::from(order.clone()), None)?;
+            }
+            answers[index] = only_wanted(values, wanted.as_ref())?;
         }
     }
     for (grid, states) in sharing {
