@@ -123,8 +123,9 @@ def measure(
 
 def measure_transom(folder: Path, entities: int) -> Figures:
     """Also leaves `latest.parquet`, the offline table's last row for each entity, and a feature spec to serve."""
+    from generate import TIMESTAMP
     from with_transom import STORE, sliding_features
-    from workload import DAY_US, END, TIMESTAMP, day_number
+    from workload import DAY_US, START, START_US
 
     from transom import FeatureEngineeringClient
     from transom.entities import CronSchedule, OnlineStoreConfig
@@ -133,16 +134,16 @@ def measure_transom(folder: Path, entities: int) -> Figures:
     rng, rows = np.random.default_rng(7), entities * EVENTS_EACH
     events = {
         "user_id": rng.permutation(rows) % entities,
-        "event_time": pa.array(day_number(END) * DAY_US + np.sort(rng.integers(-DAYS * DAY_US, 0, rows)), TIMESTAMP),
+        "event_time": pa.array(START_US + np.sort(rng.integers(-DAYS * DAY_US, 0, rows)), TIMESTAMP),
         "amount": rng.lognormal(3.0, 1.0, rows).round(2),
     }
-    fe = FeatureEngineeringClient(folder / "workspace", clock=lambda: END)
+    fe = FeatureEngineeringClient(folder / "workspace", clock=lambda: START)
     fe.write_table("main.bench.events", pa.table(events))
     features = sliding_features(fe)
     # Never due, so that the server, which has the real clock, leaves the values as they are.
     offline: Row = {"features": features, "offline_config": STORE, "trigger": CronSchedule("0 0 0 1 1 ? 2099")}
     table = fe.read_table(fe.materialize_features(**offline)[0].table_name).to_arrow()
-    pq.write_table(table.filter(pc.field("event_time") == pa.scalar(END, TIMESTAMP)), folder / "latest.parquet")
+    pq.write_table(table.filter(pc.field("event_time") == pa.scalar(START, TIMESTAMP)), folder / "latest.parquet")
     fe.create_online_store(name="embedded")
     fe.create_feature_spec(name=SPEC, features=features, exclude_columns=["user_id"])
     online = OnlineStoreConfig("main", "bench", "online", "embedded")

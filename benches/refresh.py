@@ -18,8 +18,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import write_deltalake
+from generate import TIMESTAMP
 from with_transom import OPERATORS, STORE, create_feature
-from workload import DAY_US, END, TIMESTAMP, day_number
+from workload import DAY_US, START, START_US
 
 from transom import FeatureEngineeringClient
 from transom.entities import AggregationFunction, RefreshStrategy, SlidingWindow
@@ -32,7 +33,7 @@ ROW = "{:<10} {:>14} {:>14} {:>7}  {}"
 
 
 class History:
-    """A source, and a workspace for each kind of window. Days count from `END`, so history is negative."""
+    """A source, and a workspace for each kind of window. Days count from `START`, so history is negative."""
 
     def __init__(self, folder: Path, months: int, scale: float) -> None:
         self.folder, self.scale, self.today = folder, scale, 0
@@ -44,8 +45,8 @@ class History:
 
     def events(self, day: int) -> pa.Table:
         # Seeded by the day, so that both histories have the same recent rows.
-        rng, rows = np.random.default_rng(day_number(END) + day), int(EVENTS_PER_DAY * self.scale)
-        times = (day_number(END) + day) * DAY_US + np.sort(rng.integers(0, DAY_US, rows))
+        rng, rows = np.random.default_rng(START_US // DAY_US + day), int(EVENTS_PER_DAY * self.scale)
+        times = (START_US // DAY_US + day) * DAY_US + np.sort(rng.integers(0, DAY_US, rows))
         users, amounts = rng.integers(0, self.users, rows), rng.lognormal(3.0, 1.0, rows).round(2)
         return pa.table({"user_id": users, "event_time": pa.array(times, TIMESTAMP), "amount": amounts})
 
@@ -53,7 +54,7 @@ class History:
         write_deltalake(self.folder / "events", pa.concat_tables(map(self.events, days)), mode="append")
 
     def materialize(self, kind: str) -> FeatureEngineeringClient:
-        fe = FeatureEngineeringClient(self.folder / kind, clock=lambda: END + timedelta(days=self.today))
+        fe = FeatureEngineeringClient(self.folder / kind, clock=lambda: START + timedelta(days=self.today))
         fe.register_table("main.bench.events", self.folder / "events")
         features = []
         for days in WINDOW_DAYS[kind]:
@@ -82,7 +83,7 @@ class History:
         for events in map(self.events, range(self.today - days if days else self.days[0], self.today)):
             expected += np.bincount(events["user_id"].to_numpy(), events["amount"].to_numpy(), self.users)
         table = fe.read_table(fe.list_materialized_features()[0].table_name).to_arrow()
-        last = table.filter(pc.field("event_time") == pa.scalar(END + timedelta(days=self.today), TIMESTAMP))
+        last = table.filter(pc.field("event_time") == pa.scalar(START + timedelta(days=self.today), TIMESTAMP))
         stored = np.bincount(last["user_id"].to_numpy(), last[f"sum_{days or 'all'}"].to_numpy(), self.users)
         return bool(np.allclose(stored, expected, rtol=1e-9))
 

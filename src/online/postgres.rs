@@ -46,9 +46,11 @@ pub struct Postgres {
     /// Sets this workspace's tables apart from those of a copy of it.
     instance: String,
     idle: Pool<Connection>,
-    /// By table, the last header seen, as text and parsed.
-    headers: Mutex<HashMap<String, (Vec<u8>, Arc<Header>)>>,
+    /// By table, the last header seen.
+    headers: Mutex<HashMap<String, TextAndHeader>>,
 }
+
+type TextAndHeader = (Vec<u8>, Arc<Header>);
 
 /// With the runtime that drives it, which runs only during a call and so has no thread to lose in a `fork`.
 struct Connection {

@@ -1,6 +1,7 @@
 //! Listing and deleting materializations.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use super::Workspace;
 use super::backfills::check_no_backfill;
@@ -41,12 +42,12 @@ impl Workspace {
     pub(super) fn describe(&self, records: Vec<Materialization>) -> Result<Vec<MaterializedFeature>> {
         let (mut tables, mut described) = (HashMap::new(), Vec::new());
         for record in records {
-            if !tables.contains_key(&record.table.key()) {
+            if let Entry::Vacant(entry) = tables.entry(record.table.key()) {
                 // A damaged table is still listed, or it could not be deleted.
                 let summary = self.open_table(&record.table, None).and_then(|table| Summary::of(&table)).ok();
                 let failure =
                     self.registry.read(|session| session.last_run(&record.table))?.and_then(|last| last.failure);
-                tables.insert(record.table.key(), (summary, failure.map(|(_, cause)| cause)));
+                entry.insert((summary, failure.map(|(_, cause)| cause)));
             }
             let (summary, last_error) = &tables[&record.table.key()];
             let offline = record.offline.map(|_| (record.id, record.table, record.labels, false));
