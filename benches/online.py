@@ -124,11 +124,11 @@ def measure(
 def measure_transom(folder: Path, entities: int) -> Figures:
     """Also leaves `latest.parquet`, the offline table's last row for each entity, and a feature spec to serve."""
     from generate import TIMESTAMP
-    from with_transom import STORE, sliding_features
-    from workload import DAY_US, START, START_US
+    from with_transom import EVENTS, STORE, features_over
+    from workload import DAY_US, OPERATORS, START, START_US
 
     from transom import FeatureEngineeringClient
-    from transom.entities import CronSchedule, OnlineStoreConfig
+    from transom.entities import CronSchedule, OnlineStoreConfig, SlidingWindow
 
     logging.getLogger("transom").setLevel(logging.ERROR)
     rng, rows = np.random.default_rng(7), entities * EVENTS_EACH
@@ -139,7 +139,8 @@ def measure_transom(folder: Path, entities: int) -> Figures:
     }
     fe = FeatureEngineeringClient(folder / "workspace", clock=lambda: START)
     fe.write_table("main.bench.events", pa.table(events))
-    features = sliding_features(fe)
+    windows = {n: SlidingWindow(timedelta(n), timedelta(1), start_time=START - timedelta(DAYS)) for n in (7, 30)}
+    features = features_over(fe, EVENTS, ["user_id"], OPERATORS, windows)
     # Never due, so that the server, which has the real clock, leaves the values as they are.
     offline: Row = {"features": features, "offline_config": STORE, "trigger": CronSchedule("0 0 0 1 1 ? 2099")}
     table = fe.read_table(fe.materialize_features(**offline)[0].table_name).to_arrow()

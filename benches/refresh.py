@@ -19,11 +19,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import write_deltalake
 from generate import TIMESTAMP
-from with_transom import OPERATORS, STORE, create_feature
+from with_transom import EVENTS, STORE, features_over
 from workload import DAY_US, START, START_US
 
 from transom import FeatureEngineeringClient
-from transom.entities import AggregationFunction, RefreshStrategy, SlidingWindow
+from transom.entities import RefreshStrategy, SlidingWindow
 
 EVENTS_PER_DAY, USERS = 20_000, 2_000
 MONTHS, MONTH_DAYS = (6, 60), 30
@@ -56,12 +56,8 @@ class History:
     def materialize(self, kind: str) -> FeatureEngineeringClient:
         fe = FeatureEngineeringClient(self.folder / kind, clock=lambda: START + timedelta(days=self.today))
         fe.register_table("main.bench.events", self.folder / "events")
-        features = []
-        for days in WINDOW_DAYS[kind]:
-            window = SlidingWindow(timedelta(days=days) if days else None, timedelta(days=1))
-            for name in ("sum", "avg", "max"):
-                function = AggregationFunction(OPERATORS[name](input="amount"), window)
-                features.append(create_feature(fe, f"{name}_{days or 'all'}", function))
+        windows = {n or 0: SlidingWindow(timedelta(n) if n else None, timedelta(1)) for n in WINDOW_DAYS[kind]}
+        features = features_over(fe, EVENTS, ["user_id"], ("sum", "avg", "max"), windows)
         fe.materialize_features(features=features, offline_config=STORE)
         return fe
 

@@ -44,6 +44,7 @@ FUNCTIONS = {
     "percentile": ApproxPercentile("amount", PERCENTILE),
 }
 STORE = OfflineStoreConfig(catalog_name="main", schema_name="bench", table_name_prefix="features")
+EVENTS = DeltaTableSource("main", "bench", "events")
 
 Window = RollingWindow | SlidingWindow | TumblingWindow
 
@@ -97,25 +98,25 @@ def create_features(
     fe: FeatureEngineeringClient, case: Case, operators: tuple[str, ...], windows: dict[int, Window]
 ) -> list[Feature]:
     fe.register_table("main.bench.events", str(case.data / "events"))
-    source = DeltaTableSource(
-        catalog_name="main",
-        schema_name="bench",
-        table_name="events",
-        filter_condition=case.features.filter_condition,
-        transformation_sql=case.features.transformation_sql,
+    source = replace(
+        EVENTS, filter_condition=case.features.filter_condition, transformation_sql=case.features.transformation_sql
     )
+    return features_over(fe, source, case.source.keys, operators, windows)
+
+
+def features_over(
+    fe: FeatureEngineeringClient,
+    source: DeltaTableSource,
+    keys: list[str],
+    operators: tuple[str, ...],
+    windows: dict[int, Window],
+) -> list[Feature]:
+    functions = {
+        f"{name}_{n}": AggregationFunction(FUNCTIONS[name], w) for n, w in windows.items() for name in operators
+    }
     return [
-        fe.create_feature(
-            catalog_name="main",
-            schema_name="bench",
-            name=f"{operator}_{length}",
-            source=source,
-            entity=case.source.keys,
-            timeseries_column="event_time",
-            function=AggregationFunction(FUNCTIONS[operator], window),
-        )
-        for length, window in windows.items()
-        for operator in operators
+        fe.create_feature(source, function, "main", "bench", keys, "event_time", name)
+        for name, function in functions.items()
     ]
 
 

@@ -29,4 +29,4 @@ pub use error::{Error, Result};
 pub use interpreter::Interpreter;
 pub use job::Job;
 pub use serve::serve;
-pub use workspace::{Settings, TableRows, Workspace};
+pub use workspace::{Pending, Settings, TableRows, Workspace};

@@ -60,10 +60,10 @@ def test_a_missing_input_is_none(ws):
     assert ws.values(derived("half", HALVE, x=local(SPEND)), [day(1), None, day(5)]) == [-1, -1, 6]
 
 
-def test_an_input_that_is_not_asked_for_may_be_named_like_a_label_column(ws):
-    df = DAY_FIVE.append_column("recent", [[100.0]])
-    result = ws.load(df, derived("half", HALVE, x=local(RECENT)))
-    assert result.drop_columns(["k", "ts"]).to_pylist() == [{"recent": 100, "half": 6}]
+def test_an_input_named_like_a_label_column_is_refused(ws):
+    # Scoring would take the column in the input's place, so training must not ignore it.
+    with raises_naming(InvalidParameterValue, "`recent`"):
+        ws.load(DAY_FIVE.append_column("recent", [[100.0]]), derived("half", HALVE, x=local(RECENT)))
 
 
 def test_inputs_come_from_their_offline_tables(corrected):

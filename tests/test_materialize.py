@@ -4,8 +4,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import duckdb
 import numpy as np
+import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from reference import Definition, Window
@@ -203,3 +206,15 @@ def test_a_busy_key_and_a_stray_row_do_not_make_a_small_job_look_absurd(tmp_path
     ws.materialize(Definition("events", "Sum", Window(SECOND // 2, SECOND // 2)))
     assert sorted(ws.offline_arrow()["events"].to_pylist()) == [0, 0, 1] + [500] * 800
     assert len(DeltaTable(ws.offline_location()).file_uris()) == 2
+
+
+def test_other_parquet_readers_decode_the_same_values(ws):
+    random = np.random.default_rng(3)
+    times = day(0) + random.integers(0, 30 * DAY, 9000)
+    rows = {"k": random.integers(-400, 400, 9000) << 33, "ts": pa.array(times, TIMESTAMP), "x": random.random(9000)}
+    ws.fe.write_table(SOURCE, pa.table(rows))
+    ws.materialize(SPEND, PEAK, Definition("events", "Count", Window(DAY, DAY)))
+    ours = ws.stored()
+    files = DeltaTable(ws.offline_location()).file_uris()
+    for table in (pq.read_table(files), pl.read_parquet(files).to_arrow(), duckdb.read_parquet(files).to_arrow_table()):
+        assert_identical(as_offline_table(table, ws.features), ours)

@@ -36,29 +36,28 @@ pub struct WordColumn {
 
 struct Dictionary {
     words: Vec<i64>,
-    /// By a value's hash, the index of the last value that had it.
-    recent: [u16; RECENT_SLOTS],
+    /// By hash, the last value that had it, and its index.
+    recent: [(i64, u32); RECENT_SLOTS],
 }
 
 impl Dictionary {
     fn new() -> Self {
-        Self { words: Vec::new(), recent: [0; RECENT_SLOTS] }
+        Self { words: Vec::new(), recent: [(0, u32::MAX); RECENT_SLOTS] }
     }
 
-    /// Has no branch on whether a value is new, since that cannot be predicted.
+    /// Has no branch on whether a value is new, since that cannot be predicted. The words are stored in a pass of
+    /// their own, or every load in the first would wait to learn the address of the store before it.
     fn indexes(&mut self, values: &[i64]) -> Vec<u16> {
-        let mut length = self.words.len();
-        self.words.resize(length + values.len(), 0);
-        let index_of = |&value: &i64| {
+        let (mut length, mut indexes) = (self.words.len() as u32, vec![0; values.len()]);
+        for (index, &value) in indexes.iter_mut().zip(values) {
             let slot = &mut self.recent[((value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as usize];
-            let is_known = (usize::from(*slot) < length) & (self.words[usize::from(*slot)] == value);
-            self.words[length] = value;
-            *slot = std::hint::select_unpredictable(is_known, *slot, length as u16);
-            length += usize::from(!is_known);
-            *slot
-        };
-        let indexes = values.iter().map(index_of).collect();
-        self.words.truncate(length);
+            let is_known = (slot.0 == value) & (slot.1 != u32::MAX);
+            *slot = (value, std::hint::select_unpredictable(is_known, slot.1, length));
+            length += u32::from(!is_known);
+            *index = slot.1 as u16;
+        }
+        self.words.resize(length as usize, 0);
+        indexes.iter().zip(values).for_each(|(&index, &value)| self.words[usize::from(index)] = value);
         indexes
     }
 

@@ -21,7 +21,8 @@ use super::{Found, Header, Publication, Store, tls};
 use crate::error::{Context, Error, Result, refuse};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const NO_PASSWORD: &str = "url must not hold a password, since it is stored; set PGPASSWORD in the environment instead";
+const NO_PASSWORD: &str =
+    "url must be postgresql://user@host:port/database with no password, since it is stored; set PGPASSWORD instead";
 
 /// The lock keeps two first users from racing to create the tables.
 const CREATE: &str = "BEGIN; SELECT pg_advisory_xact_lock(hashtext('transom_online'));

@@ -15,7 +15,7 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
 
-use super::keys::{Entities, stable_hashes};
+use super::keys::{Entities, narrowed, stable_hashes, widened};
 use crate::columns::counting_sort;
 use crate::error::{Context, Result};
 use crate::intervals::Intervals;
@@ -161,8 +161,8 @@ impl Buckets {
         let (mut order, starts) = counting_sort(&buckets, self.count + 1);
         order.truncate(starts[self.count] as usize);
         let Some(first_time) = order.first().map(|&row| times[row as usize]) else { return Ok(()) };
-        let columns = [rows.keys, Arc::new(rows.times)].into_iter().chain(rows.values);
-        let batch = RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?;
+        let columns = [narrowed(rows.keys), Arc::new(rows.times)].into_iter().chain(rows.values);
+        let batch = untitled(columns)?;
         let batch = take_record_batch(&batch, &UInt32Array::from(order))?;
         let mut held = self.held.lock();
         held.bytes += batch.get_array_memory_size() + size_of_val(&starts[..]);
@@ -185,7 +185,12 @@ impl Buckets {
         let file = spilled.file.insert(file);
         let mut starts = vec![file.stream_position()?];
         for bucket in 0..self.count {
-            let parts: Vec<RecordBatch> = chunks.iter().filter_map(|chunk| chunk.part(bucket)).collect();
+            // One stream has one schema, and not every chunk's keys were narrow.
+            let uniform = |part: RecordBatch| {
+                untitled([widened(part.column(0))].into_iter().chain(part.columns()[1..].iter().cloned()))
+            };
+            let parts =
+                chunks.iter().filter_map(|chunk| chunk.part(bucket)).map(uniform).collect::<Result<Vec<_>>>()?;
             if let Some(schema) = parts.first().map(RecordBatch::schema) {
                 let mut writer = StreamWriter::try_new_buffered(&*file, &schema)?;
                 for some in parts.chunks(64) {
@@ -258,7 +263,7 @@ impl SealedBuckets {
                 let rows = UInt32Array::from_iter_values((0..batch.num_rows() as u32).step_by(stride));
                 batch = take_record_batch(&batch, &rows)?;
             }
-            entities.number(batch.column(0), &mut loaded.entities);
+            entities.number(&widened(batch.column(0)), &mut loaded.entities);
             loaded.times.extend_from_slice(batch.column(1).as_primitive::<Int64Type>().values());
             values.iter_mut().zip(&batch.columns()[2..]).for_each(|(parts, part)| parts.push(part.clone()));
             Ok(())
@@ -277,4 +282,8 @@ impl SealedBuckets {
         }
         Ok(loaded)
     }
+}
+
+fn untitled(columns: impl Iterator<Item = ArrayRef>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?)
 }

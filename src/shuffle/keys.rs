@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, Int64Array, new_empty_array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use arrow::row::{RowConverter, SortField};
 use foldhash::HashMap;
 use hashbrown::HashTable;
@@ -70,6 +70,21 @@ pub fn stable_hashes(keys: &dyn Array) -> Vec<u64> {
         }
         None => (0..keys.len()).map(|row| hasher.hash_one(keys.as_binary::<i32>().value(row))).collect(),
     }
+}
+
+/// Encoded keys in half the memory, if they are words that allow it.
+pub fn narrowed(keys: ArrayRef) -> ArrayRef {
+    let fit =
+        |words: &&Int64Array| words.values().iter().fold(true, |all, &word| all & (word == i64::from(word as i32)));
+    match keys.as_primitive_opt::<Int64Type>().filter(fit) {
+        Some(words) => Arc::new(words.unary::<_, Int32Type>(|word| word as i32)),
+        None => keys,
+    }
+}
+
+pub fn widened(keys: &ArrayRef) -> ArrayRef {
+    keys.as_primitive_opt::<Int32Type>()
+        .map_or_else(|| keys.clone(), |words| Arc::new(words.unary::<_, Int64Type>(i64::from)))
 }
 
 /// Numbers encoded keys from 0, in order of first appearance.

@@ -43,6 +43,8 @@ struct Planned<'a> {
     /// Each feature's input, among the columns read.
     inputs: Vec<usize>,
     labels: SealedBuckets,
+    /// For each feature, whether it is wanted for every label in the buckets.
+    takes_all: Vec<bool>,
 }
 
 /// Some label rows, and each feature's values for them.
@@ -67,11 +69,7 @@ pub fn compute(computations: &[Computation], spill_folder: &Path, job: &Job) -> 
         .map(|(plan, events)| (&plan.read, &plan.computation.labels.codec, events))
         .collect();
     read_together(&reads, &job.part(0.4))?;
-    planned
-        .iter()
-        .zip(events)
-        .map(|(plan, events)| plan.sweep(&events.seal(), &job.part(0.6 / shares as f64)))
-        .collect()
+    planned.iter().zip(events).map(|(plan, events)| plan.sweep(events.seal(), &job.part(0.6 / shares as f64))).collect()
 }
 
 impl<'a> Planned<'a> {
@@ -88,6 +86,7 @@ impl<'a> Planned<'a> {
             source.plan_read(&columns, Intervals::union_of(&times.collect::<Vec<_>>()), Some(&labels.key_columns))?;
 
         let asked = masks.iter().fold(BooleanBuffer::new_unset(labels.len()), |asked, mask| &asked | mask);
+        let takes_all = features.iter().map(|wanted| wanted.rows == asked).collect();
         let count = Buckets::count_for(read.rows_estimate() + asked.count_set_bits() as u64)?;
         let buckets = Buckets::new(count, vec![DataType::UInt32], spill_folder);
         let rows = Rows {
@@ -96,21 +95,26 @@ impl<'a> Planned<'a> {
             values: vec![Arc::new(UInt32Array::from_iter_values(0..labels.len() as u32))],
         };
         buckets.add(rows, &Intervals::all(), job)?;
-        Ok(Self { computation, read, inputs, labels: buckets.seal() })
+        Ok(Self { computation, read, inputs, labels: buckets.seal(), takes_all })
     }
 
-    fn sweep(&self, events: &SealedBuckets, job: &Job) -> Result<Vec<ArrayRef>> {
+    fn sweep(&self, events: SealedBuckets, job: &Job) -> Result<Vec<ArrayRef>> {
         let Computation { labels, features, .. } = self.computation;
-        let bucket = |bucket| self.bucket(events, bucket, &job.part(1.0 / events.count as f64));
+        let bucket = |bucket| self.bucket(&events, bucket, &job.part(1.0 / events.count as f64));
         let answers: Vec<Answers> = parallel(events.by_size(), bucket)?.into_iter().flatten().collect();
+        // The source's rows, and then each feature's parts, make room for the result.
+        drop(events);
         let mut origins = vec![(answers.len(), 0); labels.len()];
-        for (part, (rows, _)) in answers.iter().enumerate() {
+        let mut parts: Vec<Vec<ArrayRef>> = vec![Vec::new(); features.len()];
+        for (part, (rows, columns)) in answers.into_iter().enumerate() {
             rows.iter().enumerate().for_each(|(position, &row)| origins[row as usize] = (part, position));
+            parts.iter_mut().zip(columns).for_each(|(parts, column)| parts.push(column));
         }
-        parallel(features.iter().enumerate(), |(index, wanted)| {
-            let null = new_null_array(wanted.output, 1);
-            let parts = answers.iter().map(|(_, columns)| &columns[index]).chain([&null]);
-            Ok(interleave(&parts.map(AsRef::as_ref).collect::<Vec<&dyn Array>>(), &origins)?)
+        let has_gaps = origins.iter().any(|(part, _)| *part == parts[0].len());
+        parallel(features.iter().zip(parts), |(wanted, mut parts)| {
+            // A part with a null would make every column pay for a validity bitmap.
+            parts.push(new_null_array(wanted.output, usize::from(has_gaps)));
+            Ok(interleave(&parts.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>(), &origins)?)
         })
     }
 
@@ -168,14 +172,15 @@ impl<'a> Planned<'a> {
             }
             let measure = |&index: &usize| {
                 let Wanted { feature, rows: wanted, .. } = &features[index];
-                let wanted = BooleanBuffer::collect_bool(rows.len(), |position| wanted.value(rows[position] as usize));
+                let wanted =
+                    || BooleanBuffer::collect_bool(rows.len(), |position| wanted.value(rows[position] as usize));
                 let (operator, shape) = (feature.operator.kind, Shape::of(&feature.window));
                 Measure {
                     name: &feature.name,
                     input: self.inputs[index],
                     operator,
                     shape,
-                    wanted: Some(NullBuffer::new(wanted)),
+                    wanted: (!self.takes_all[index]).then(|| NullBuffer::new(wanted())),
                 }
             };
             let values = evaluate(&timeline, &questions, &sharing.iter().map(measure).collect::<Vec<_>>())?;
