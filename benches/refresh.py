@@ -80,7 +80,7 @@ class History:
             expected += np.bincount(events["user_id"].to_numpy(), events["amount"].to_numpy(), self.users)
         table = fe.read_table(fe.list_materialized_features()[0].table_name).to_arrow()
         last = table.filter(pc.field("event_time") == pa.scalar(START + timedelta(days=self.today), TIMESTAMP))
-        stored = np.bincount(last["user_id"].to_numpy(), last[f"sum_{days or 'all'}"].to_numpy(), self.users)
+        stored = np.bincount(last["user_id"].to_numpy(), last[f"sum_{days or 0}"].to_numpy(), self.users)
         return bool(np.allclose(stored, expected, rtol=1e-9))
 
     def idles_without_data_files(self) -> bool:

@@ -1,8 +1,9 @@
 //! The files that commits have added and removed, read from the log with no change data feed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
+use delta_kernel::scan::state::Stats;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
@@ -26,6 +27,7 @@ pub(super) struct FileAction {
     pub path: String,
     data_change: bool,
     size: Option<u64>,
+    modification_time: Option<i64>,
     stats: Option<String>,
     partition_values: Option<HashMap<String, Option<String>>>,
     deletion_vector: Option<Map<String, Value>>,
@@ -87,6 +89,25 @@ impl Table {
         Some(net.into_values().filter(|(_, count)| *count != 0).collect())
     }
 
+    /// The live files, given those at the earlier `version`. `None` if the commits since cannot be read.
+    pub(super) fn files_after(&self, version: u64, files: &[DataFile]) -> Option<Vec<DataFile>> {
+        // Each commit costs a pass over the files, so after many a replay from the checkpoint is quicker.
+        (self.version() - version <= 20).then_some(())?;
+        let mut files = files.to_vec();
+        for commit in version + 1..=self.version() {
+            let (mut added, mut replaced) = (Vec::new(), HashSet::new());
+            for Action { add, remove, .. } in actions_of(self, commit).ok()? {
+                added.extend(add.map(FileAction::into_file).transpose().ok()?);
+                replaced.extend(remove.map(FileAction::into_file).transpose().ok()?.map(|file| file.identity()));
+            }
+            // A file may be added again, with new statistics.
+            replaced.extend(added.iter().map(DataFile::identity));
+            files.retain(|file| !replaced.contains(&file.identity()));
+            files.extend(added);
+        }
+        Some(files)
+    }
+
     fn means_the_same_in(&self, before: &Table, column: usize, may_widen: bool) -> bool {
         let now = &self.stored[column];
         before.stored.find(now.name()).is_some_and(|(_, was)| {
@@ -126,8 +147,12 @@ impl FileAction {
         Ok(DataFile {
             path: self.path,
             bytes: self.size.unwrap_or(0),
-            rows: None,
-            modified: 0,
+            rows: self
+                .stats
+                .as_deref()
+                .and_then(|stats| serde_json::from_str(stats).ok())
+                .map(|stats: Stats| stats.num_records),
+            modified: self.modification_time.unwrap_or(0),
             stats: self.stats,
             partition_values: partitions.filter_map(|(column, value)| Some((column, value?))).collect(),
             deletions: vector.as_ref().map(descriptor).transpose()?.map(Into::into).unwrap_or_default(),

@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Int32Type, Int64Type};
 use delta_kernel::engine::arrow_data::EngineDataArrowExt;
+use delta_kernel::scan::Scan;
 use delta_kernel::scan::state::{DvInfo, ScanFile};
 use delta_kernel::schema::DataType as DeltaType;
 use serde_json::{Value, json};
 
 use super::Table;
+use super::recent::Recent;
 use super::schema::stored_name;
 use super::stats::time_bounds;
 use super::table::{engine, folder_url};
@@ -46,8 +49,25 @@ impl DataFile {
     }
 }
 
-pub(super) fn list_files(table: &Table) -> Result<Vec<DataFile>> {
+pub(super) fn list_files(table: &Table) -> Result<Arc<[DataFile]>> {
+    /// With the id of their table.
+    static LISTINGS: Recent<(String, Arc<[DataFile]>)> = Recent::new();
+    // Building the scan is what refuses a protocol that cannot be read.
     let scan = table.snapshot.clone().scan_builder().without_row_transforms().build()?;
+    let known =
+        LISTINGS.get(&table.folder).filter(|(version, (id, _))| id == table.id() && *version <= table.version());
+    let files = match known {
+        Some((version, (_, files))) if version == table.version() => return Ok(files),
+        known => known.and_then(|(version, (_, files))| table.files_after(version, &files)),
+    };
+    let mut files = files.map_or_else(|| replay_log(table, &scan), Ok)?;
+    files.sort_by_key(|file| file.modified);
+    let files: Arc<[DataFile]> = files.into();
+    LISTINGS.put(&table.folder, table.version(), (table.id().to_owned(), files.clone()));
+    Ok(files)
+}
+
+fn replay_log(table: &Table, scan: &Scan) -> Result<Vec<DataFile>> {
     let mut commits = Vec::new();
     for listing in scan.scan_metadata(&*engine(&table.folder)?)? {
         let listing = listing?;
@@ -67,9 +87,7 @@ pub(super) fn list_files(table: &Table) -> Result<Vec<DataFile>> {
         });
         commits.push(described.collect::<Vec<_>>());
     }
-    let mut files: Vec<DataFile> = commits.into_iter().rev().flatten().collect();
-    files.sort_by_key(|file| file.modified);
-    Ok(files)
+    Ok(commits.into_iter().rev().flatten().collect())
 }
 
 fn deletion_vector(actions: &RecordBatch, row: usize) -> Option<Value> {

@@ -6,6 +6,7 @@ mod file_encoder;
 mod files;
 mod prune;
 mod read;
+mod recent;
 mod schema;
 mod stats;
 mod table;

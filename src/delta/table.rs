@@ -11,6 +11,7 @@ use object_store::local::LocalFileSystem;
 use url::Url;
 
 use super::files::{DataFile, list_files};
+use super::recent::Recent;
 use super::schema::stored_fields;
 use crate::columns::plain_fields;
 use crate::error::{Context, Error, Result};
@@ -27,7 +28,7 @@ pub struct Table {
     /// The columns, with where each is found in a data file.
     pub(super) stored: Fields,
     fields: Fields,
-    files: OnceLock<Result<Vec<DataFile>>>,
+    files: OnceLock<Result<Arc<[DataFile]>>>,
 }
 
 impl Table {
@@ -36,11 +37,18 @@ impl Table {
         if !folder.join(LOG_FOLDER).is_dir() {
             return Err(Error::NotFound(format!("there is no Delta table at {}", folder.display())));
         }
-        let mut builder = Snapshot::builder_for(TABLE_ROOT);
-        if let Some(version) = version {
-            builder = builder.at_version(version);
+        static SNAPSHOTS: Recent<SnapshotRef> = Recent::new();
+        let engine = engine(folder)?;
+        let from_start = || {
+            let builder = Snapshot::builder_for(TABLE_ROOT);
+            if let Some(version) = version { builder.at_version(version) } else { builder }.build(&*engine)
+        };
+        let known = SNAPSHOTS.get(folder).filter(|_| version.is_none());
+        let continued = known.and_then(|(_, known)| Snapshot::builder_from(known).build(&*engine).ok());
+        let snapshot = continued.map_or_else(from_start, Ok).context(|| format!("reading {}", folder.display()))?;
+        if version.is_none() {
+            SNAPSHOTS.put(folder, snapshot.version(), snapshot.clone());
         }
-        let snapshot = builder.build(&*engine(folder)?).context(|| format!("reading {}", folder.display()))?;
         let stored = stored_fields(&snapshot.schema(), snapshot.table_configuration().column_mapping_mode())?;
         Ok(Self { folder: folder.to_owned(), fields: plain_fields(&stored), stored, snapshot, files: OnceLock::new() })
     }
