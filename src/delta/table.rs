@@ -83,6 +83,11 @@ impl Table {
         let list = || list_files(self).context(|| format!("reading {}", self.folder.display()));
         self.files.get_or_init(list).as_deref().map_err(Error::clone)
     }
+
+    /// The live data files, and none if there is no table.
+    pub fn files_of(table: Option<&Self>) -> Result<&[DataFile]> {
+        table.map_or(Ok(&[]), Self::files)
+    }
 }
 
 fn parse_url(text: &str) -> Result<Url> {

@@ -68,7 +68,7 @@ pub fn write_rows(
             operation: "WRITE",
             fields: is_reshaped.then_some(&fields),
             partition_columns: is_reshaped.then_some(&partition_columns),
-            remove: base.as_ref().filter(|_| replaces).map_or(Ok(&[][..]), Table::files)?.iter().collect(),
+            remove: Table::files_of(base.as_ref().filter(|_| replaces))?.iter().collect(),
             add: &mut files,
             ..Change::default()
         };

@@ -88,7 +88,8 @@ impl<'a> Carry<'a> {
         for name in self.plan.carry_files.iter().filter(|_| carried.iter().any(|field| is_used(field.name()))) {
             for batch in read_parquet(&folder_in(table).join(name))? {
                 job.check()?;
-                let (batch, rows) = batch.map(|batch| (batch.clone(), batch.num_rows()))?;
+                let batch = batch?;
+                let rows = batch.num_rows();
                 let used =
                     batch.schema_ref().fields().iter().zip(batch.columns()).filter(|(field, _)| is_used(field.name()));
                 let (fields, columns): (Vec<_>, Vec<_>) =
@@ -116,11 +117,12 @@ impl<'a> Carry<'a> {
         let since = self.plan.carried_until();
         let later: Vec<u32> =
             (0..events.times.len() as u32).filter(|&row| events.times[row as usize] >= since).collect();
+        let later = UInt32Array::from(later);
         let mut timelines: Vec<Option<Timeline>> = self.plan.columns.iter().map(|_| None).collect();
         for ((index, _), past) in
             self.plan.lifetime_columns().zip(&carried.values).filter(|((_, column), _)| column.uses_carry)
         {
-            let recent = take(&events.values[inputs[index]], &UInt32Array::from(later.clone()), None)?;
+            let recent = take(&events.values[inputs[index]], &later, None)?;
             let (mut owners, mut times) = (Vec::new(), Vec::new());
             let mut columns = match carried_by(self.plan.columns[index].feature.operator.kind) {
                 operator if operator.list_length().is_some() => {
@@ -143,8 +145,8 @@ impl<'a> Carry<'a> {
                     }
                 }
             };
-            owners.extend(later.iter().map(|&row| events.entities[row as usize]));
-            times.extend(later.iter().map(|&row| events.times[row as usize]));
+            owners.extend(later.values().iter().map(|&row| events.entities[row as usize]));
+            times.extend(later.values().iter().map(|&row| events.times[row as usize]));
             for (column, rest) in columns.iter_mut().zip([recent, new_null_array(&DataType::Binary, later.len())]) {
                 *column = concat(&[column, &rest])?;
             }

@@ -83,8 +83,7 @@ pub fn update_latest(target: &Target, full: bool, job: &Job) -> Result<Outcome> 
                     features.iter().filter_map(|feature| feature.window.start_time).filter(|&start| start > end);
                 let next_change = starts.map(|start| start - 1).chain(source.first_time_from(end, job)?).min();
                 let last_run = job.now().max(state.as_ref().map_or(Micros::MIN, |state| state.last_run));
-                let replaced =
-                    table.as_ref().map_or(Ok(&[][..]), Table::files)?.iter().map(|file| file.path.clone()).collect();
+                let replaced = Table::files_of(table.as_ref())?.iter().map(|file| file.path.clone()).collect();
                 let (checked, content) = (source.version(), Uuid::new_v4());
                 (
                     LatestState {
@@ -108,7 +107,7 @@ pub fn update_latest(target: &Target, full: bool, job: &Job) -> Result<Outcome> 
             operation: "MATERIALIZE",
             fields: idle.is_none().then(|| run.schema.fields()),
             properties: [(PROPERTY, serde_json::to_string(&next)?)].into(),
-            remove: table.as_ref().filter(|_| idle.is_none()).map_or(Ok(&[][..]), Table::files)?.iter().collect(),
+            remove: Table::files_of(table.as_ref().filter(|_| idle.is_none()))?.iter().collect(),
             add: &mut files,
             ..Change::default()
         };
@@ -189,7 +188,7 @@ impl<'a> LatestRun<'a> {
             }
             None => self.source.plan_read(&self.inputs, times.clone(), None)?,
         };
-        let stored = past.map_or(Ok(&[][..]), |(table, ..)| table.files())?;
+        let stored = Table::files_of(past.map(|(table, ..)| table))?;
         let rows = read.rows_estimate() + stored.iter().map(DataFile::rows_estimate).sum::<u64>();
         let buckets = Buckets::new(Buckets::count_for(rows)?, read.input_types.clone(), self.target.folder);
         read_together(&[(&read, &self.codec, &buckets)], &job.part(0.5))?;

@@ -117,7 +117,7 @@ pub struct Stored<'a> {
 impl<'a> Stored<'a> {
     pub fn of(table: Option<&'a Table>) -> Result<Self> {
         let mut stored = Self::default();
-        for file in table.map_or(Ok(&[][..]), Table::files)? {
+        for file in Table::files_of(table)? {
             match Slices::of_file(&file.path) {
                 Some(slice) => stored.by_slice.entry(slice).or_default().push(file),
                 None => stored.foreign.push(file),
