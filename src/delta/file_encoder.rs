@@ -106,7 +106,7 @@ impl<W: Write + Send> FileEncoder<W> {
         let mut next = 0;
         for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
             if let Leaf::Words(words) = &mut self.leaves[next] {
-                words.write(column);
+                words.write(column)?;
                 next += 1;
                 continue;
             }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod commit;
+mod dictionary;
 mod file_encoder;
 mod files;
 mod prune;

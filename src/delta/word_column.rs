@@ -1,32 +1,33 @@
 //! Encodes a column of 8-byte values for one Parquet row group, several times faster than the general encoder.
 //!
 //! Feature values either hardly repeat (sums, means) or repeat closely (keys, times, counts, extremes). The first are
-//! written plain. The second get a dictionary that remembers only recent values, so it may hold one twice but needs
-//! no hash table. Nothing is compressed, and indexes are whole bytes.
+//! written plain, and the second get a dictionary. Nothing is compressed, and indexes are whole bytes.
+
+use std::collections::VecDeque;
+use std::io::{Read, Write};
 
 use arrow::array::Array;
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::DataType;
-use bytes::Bytes;
+use arrow::datatypes::{DataType, ToByteSlice};
+use bytes::{Buf, Bytes};
 use parquet::basic::{Encoding, Type as PhysicalType};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
+use super::dictionary::Dictionary;
 use crate::error::Result;
 
 /// An index must fit two bytes.
 pub const MOST_ROWS: usize = 1 << 16;
-const RECENT_SLOTS: usize = 256;
-const SAMPLE_VALUES: usize = 512;
 
 pub struct WordColumn {
     descriptor: ColumnDescPtr,
-    /// Each page's row count and content.
-    pages: Vec<(u32, Vec<u8>)>,
+    pages: TrackedWrite<Pieces>,
     /// Chosen from the first values.
     dictionary: Option<Dictionary>,
     values: u64,
@@ -34,38 +35,55 @@ pub struct WordColumn {
     bounds: Option<(i64, i64)>,
 }
 
-struct Dictionary {
-    words: Vec<i64>,
-    /// By hash, the last value that had it, and its index.
-    recent: [(i64, u32); RECENT_SLOTS],
+/// Bytes in the pieces that they were written in, so that none is moved again before it goes to the file.
+#[derive(Clone, Default)]
+pub struct Pieces(VecDeque<Bytes>);
+
+impl Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.push_back(Bytes::copy_from_slice(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
-impl Dictionary {
-    fn new() -> Self {
-        Self { words: Vec::new(), recent: [(0, u32::MAX); RECENT_SLOTS] }
+impl Read for Pieces {
+    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
+        let Some(first) = self.0.front_mut() else { return Ok(0) };
+        let count = first.reader().read(out)?;
+        self.0.pop_front_if(|first| first.is_empty());
+        Ok(count)
+    }
+}
+
+impl Length for Pieces {
+    fn len(&self) -> u64 {
+        self.0.iter().map(|piece| piece.len() as u64).sum()
+    }
+}
+
+impl ChunkReader for Pieces {
+    type T = Self;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self> {
+        let mut rest = self.clone();
+        std::io::copy(&mut Read::take(&mut rest, start), &mut std::io::sink())?;
+        Ok(rest)
     }
 
-    /// Has no branch on whether a value is new, since that cannot be predicted. The words are stored in a pass of
-    /// their own, or every load in the first would wait to learn the address of the store before it.
-    fn indexes(&mut self, values: &[i64]) -> Vec<u16> {
-        let (mut length, mut indexes) = (self.words.len() as u32, vec![0; values.len()]);
-        for (index, &value) in indexes.iter_mut().zip(values) {
-            let slot = &mut self.recent[((value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as usize];
-            let is_known = (slot.0 == value) & (slot.1 != u32::MAX);
-            *slot = (value, std::hint::select_unpredictable(is_known, slot.1, length));
-            length += u32::from(!is_known);
-            *index = slot.1 as u16;
-        }
-        self.words.resize(length as usize, 0);
-        indexes.iter().zip(values).for_each(|(&index, &value)| self.words[usize::from(index)] = value);
-        indexes
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        let mut bytes = vec![0; length];
+        self.get_read(start)?.read_exact(&mut bytes)?;
+        Ok(bytes.into())
     }
+}
 
-    fn if_it_pays(values: &[i64]) -> Option<Self> {
-        let (mut trial, sample) = (Self::new(), &values[..values.len().min(SAMPLE_VALUES)]);
-        trial.indexes(sample);
-        (4 * trial.words.len() < 3 * sample.len()).then(Self::new)
-    }
+fn put_page(sink: &mut TrackedWrite<Pieces>, page: Page) -> Result<()> {
+    let size = page.buffer().len();
+    Ok(SerializedPageWriter::new(sink).write_page(CompressedPage::new(page, size)).map(drop)?)
 }
 
 /// The header of a run in Parquet's hybrid of run-length encoding and bit packing.
@@ -77,8 +95,10 @@ fn put_run_header(out: &mut Vec<u8>, mut header: usize) {
     out.push(header as u8);
 }
 
+const _: () = assert!(cfg!(target_endian = "little"), "values are written as they lie in memory");
+
 fn put_words(out: &mut Vec<u8>, words: &[i64]) {
-    out.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+    out.extend_from_slice(words.to_byte_slice());
 }
 
 impl WordColumn {
@@ -88,16 +108,22 @@ impl WordColumn {
 
     /// `descriptor` is of an optional column at the top level.
     pub fn new(descriptor: ColumnDescPtr) -> Self {
-        Self { descriptor, pages: Vec::new(), dictionary: None, values: 0, nulls: 0, bounds: None }
+        Self {
+            descriptor,
+            pages: TrackedWrite::new(Pieces::default()),
+            dictionary: None,
+            values: 0,
+            nulls: 0,
+            bounds: None,
+        }
     }
 
     pub fn bytes(&self) -> usize {
-        let pages: usize = self.pages.iter().map(|(_, page)| page.capacity()).sum();
-        pages + self.dictionary.as_ref().map_or(0, |dictionary| 8 * dictionary.words.capacity())
+        self.pages.bytes_written() + self.dictionary.as_ref().map_or(0, |dictionary| 8 * dictionary.words.capacity())
     }
 
     /// Adds `column` as one page.
-    pub fn write(&mut self, column: &dyn Array) {
+    pub fn write(&mut self, column: &dyn Array) -> Result<()> {
         let (data, rows) = (column.to_data(), column.len());
         let mut words = ScalarBuffer::<i64>::new(data.buffers()[0].clone(), data.offset(), rows);
         let mut levels = Vec::new();
@@ -114,8 +140,8 @@ impl WordColumn {
                 words = present.into();
             }
         }
-        if self.pages.is_empty() {
-            self.dictionary = Dictionary::if_it_pays(&words);
+        if self.values == 0 {
+            self.dictionary = Dictionary::suited_to(&words);
         }
         let (known, indexes) = match &mut self.dictionary {
             Some(dictionary) => (dictionary.words.len(), dictionary.indexes(&words)),
@@ -131,7 +157,7 @@ impl WordColumn {
             let end = page.len() + width * indexes.len().next_multiple_of(8);
             match width {
                 1 => page.extend(indexes.iter().map(|&index| index as u8)),
-                _ => page.extend(indexes.iter().flat_map(|index| index.to_le_bytes())),
+                _ => page.extend_from_slice(indexes.to_byte_slice()),
             }
             page.resize(end, 0);
         } else {
@@ -139,20 +165,28 @@ impl WordColumn {
         }
         if self.descriptor.physical_type() == PhysicalType::INT64 {
             let new = self.dictionary.as_ref().map_or(&words[..], |dictionary| &dictionary.words[known..]);
-            let each = new.iter().map(|&word| (word, word));
-            self.bounds = self.bounds.into_iter().chain(each).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+            if let Some(&first) = new.first() {
+                let widen = |(least, greatest): (i64, i64), &word: &i64| (least.min(word), greatest.max(word));
+                self.bounds = Some(new.iter().fold(self.bounds.unwrap_or((first, first)), widen));
+            }
         }
-        self.pages.push((rows as u32, page));
         self.values += rows as u64;
         self.nulls += (rows - words.len()) as u64;
+        let page = Page::DataPage {
+            buf: page.into(),
+            num_values: rows as u32,
+            encoding: if self.dictionary.is_some() { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN },
+            def_level_encoding: Encoding::RLE,
+            rep_level_encoding: Encoding::RLE,
+            statistics: None,
+        };
+        put_page(&mut self.pages, page)
     }
 
     /// The column chunk, and what the file's footer says of it.
-    pub fn close(self) -> Result<(Bytes, ColumnCloseResult)> {
-        let mut sink = TrackedWrite::new(Vec::with_capacity(self.bytes() + 32 * (self.pages.len() + 1)));
-        let mut writer = SerializedPageWriter::new(&mut sink);
-        let mut put = |page: Page| writer.write_page(CompressedPage::new(page.clone(), page.buffer().len()));
-        let (mut encodings, mut data_offset) = (vec![Encoding::RLE, Encoding::PLAIN], 0);
+    pub fn close(self) -> Result<(Pieces, ColumnCloseResult)> {
+        let mut sink = TrackedWrite::new(Pieces::default());
+        let mut encodings = vec![Encoding::RLE, Encoding::PLAIN];
         if let Some(Dictionary { words, .. }) = &self.dictionary {
             let mut buffer = Vec::new();
             put_words(&mut buffer, words);
@@ -162,21 +196,11 @@ impl WordColumn {
                 encoding: Encoding::PLAIN,
                 is_sorted: false,
             };
-            data_offset = put(page)?.bytes_written as i64;
+            put_page(&mut sink, page)?;
             encodings.push(Encoding::RLE_DICTIONARY);
         }
-        for (num_values, page) in self.pages {
-            let (encoding, levels) = (encodings[encodings.len() - 1], Encoding::RLE);
-            put(Page::DataPage {
-                buf: page.into(),
-                num_values,
-                encoding,
-                def_level_encoding: levels,
-                rep_level_encoding: levels,
-                statistics: None,
-            })?;
-        }
-        let chunk = sink.into_inner()?;
+        let (data_offset, mut chunk) = (sink.bytes_written() as i64, sink.into_inner()?);
+        chunk.0.append(&mut self.pages.into_inner()?.0);
         let ((least, greatest), nulls) = (self.bounds.unzip(), Some(self.nulls));
         let statistics = match self.descriptor.physical_type() {
             PhysicalType::INT64 => Statistics::int64(least, greatest, None, nulls, false),
@@ -191,9 +215,9 @@ impl WordColumn {
             .set_data_page_offset(data_offset)
             .set_statistics(statistics)
             .build()?;
-        let (bytes_written, rows_written) = (chunk.len() as u64, self.values);
+        let (bytes_written, rows_written) = (chunk.len(), self.values);
         Ok((
-            chunk.into(),
+            chunk,
             ColumnCloseResult {
                 bytes_written,
                 rows_written,

@@ -78,13 +78,20 @@ impl Appender {
     }
 
     /// Closes the file, and has the disk start on it now, so that the final sync has little to wait for.
-    fn rest(&mut self) -> std::io::Result<()> {
+    /// What has reached the disk is dropped from the page cache unless it `stays_cached`.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    fn rest(&mut self, stays_cached: bool) -> std::io::Result<()> {
         let _file = self.file.take().map(BufWriter::into_inner).transpose()?;
         #[cfg(target_os = "linux")]
         if let Some(file) = &_file {
             use std::os::fd::AsRawFd;
-            // SAFETY: the descriptor is open, and the call touches no memory of ours.
-            unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+            // SAFETY: the descriptor is open, and the calls touch no memory of ours.
+            unsafe {
+                if !stays_cached {
+                    libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED);
+                }
+                libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+            }
         }
         Ok(())
     }
@@ -119,6 +126,7 @@ pub struct FileWriters {
     full: Mutex<Vec<NewFile>>,
     /// Bytes of unfinished row groups, over all files.
     buffered: AtomicUsize,
+    written: AtomicUsize,
 }
 
 impl FileWriters {
@@ -131,17 +139,30 @@ impl FileWriters {
             open: Mutex::default(),
             full: Mutex::default(),
             buffered: AtomicUsize::new(0),
+            written: AtomicUsize::new(0),
         }
     }
 
     pub fn write(&self, group: FileGroup, batch: &RecordBatch, job: &Job) -> Result<()> {
-        job.check()?;
-        if batch.num_rows() == 0 {
-            return Ok(());
+        self.write_all([(group, batch.clone())], job)
+    }
+
+    /// Files that another thread is writing to are left for last.
+    pub fn write_all(&self, batches: impl IntoIterator<Item = (FileGroup, RecordBatch)>, job: &Job) -> Result<()> {
+        let own = rayon::current_thread_index().unwrap_or(0) % self.lanes;
+        let mut waiting = Vec::new();
+        for (group, batch) in batches.into_iter().filter(|(_, batch)| batch.num_rows() > 0) {
+            let lane = self.open.lock().entry((group.clone(), own)).or_default().clone();
+            match lane.clone().try_lock() {
+                Some(mut lane) => self.write_in(&mut lane, group, &batch, job)?,
+                None => waiting.push((lane, group, batch)),
+            }
         }
-        let lane = rayon::current_thread_index().unwrap_or(0) % self.lanes;
-        let lane = self.open.lock().entry((group.clone(), lane)).or_default().clone();
-        let mut lane = lane.lock();
+        waiting.into_iter().try_for_each(|(lane, group, batch)| self.write_in(&mut lane.lock(), group, &batch, job))
+    }
+
+    fn write_in(&self, lane: &mut Option<OpenFile>, group: FileGroup, batch: &RecordBatch, job: &Job) -> Result<()> {
+        job.check()?;
         let mut open = lane.take().map_or_else(|| self.start(group), Ok)?;
         self.append(&mut open, batch, job).context(|| format!("writing to {}", self.folder.display()))?;
         if open.writer.file.bytes_written() < FILE_BYTES {
@@ -163,11 +184,14 @@ impl FileWriters {
     }
 
     fn append(&self, open: &mut OpenFile, batch: &RecordBatch, job: &Job) -> Result<()> {
+        let written_before = open.writer.file.bytes_written();
         open.writer.write(batch)?;
         if self.buffered.load(Relaxed) - open.buffered + open.writer.buffered() > job.memory_limit() / 8 {
             open.writer.end_row_group()?;
         }
-        open.writer.file.inner_mut().rest()?;
+        let written = self.written.fetch_add(open.writer.file.bytes_written() - written_before, Relaxed);
+        // The cache counts against a container's memory, and a large table would push the source out of it.
+        open.writer.file.inner_mut().rest(written < job.memory_limit() / 2)?;
         let before = std::mem::replace(&mut open.buffered, open.writer.buffered());
         self.buffered.fetch_add(open.buffered.wrapping_sub(before), Relaxed);
         Ok(())
@@ -175,7 +199,7 @@ impl FileWriters {
 
     fn close(&self, OpenFile { mut writer, mut file, buffered }: OpenFile) -> Result<NewFile> {
         let footer = writer.finish().context(|| format!("writing to {}", self.folder.display()))?;
-        writer.file.inner_mut().rest().context(|| format!("writing to {}", self.folder.display()))?;
+        writer.file.inner_mut().rest(true).context(|| format!("writing to {}", self.folder.display()))?;
         self.buffered.fetch_sub(buffered, Relaxed);
         file.bytes = writer.file.bytes_written() as u64;
         file.rows = footer.file_metadata().num_rows() as u64;

@@ -3,110 +3,119 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 
 use super::layout::Slices;
 use super::rows::Run;
 use crate::intervals::Intervals;
+use crate::time::Grid;
+use crate::window::Questions;
 
-/// Consecutive boundaries of one entity, in one slice.
-pub struct Segment {
-    pub entity: usize,
-    pub boundaries: Range<i64>,
-}
-
-pub struct Arranged {
-    /// By slice, and then as given. A *row* is a position among their boundaries.
-    pub segments: Vec<Segment>,
+/// A *question* is a position among the runs' boundaries as given, and a *row* one among them by slice.
+pub struct Arranged<'a> {
+    runs: &'a [Run],
+    pub questions: Questions,
     /// Each slice's rows.
     pub slices: Vec<(i64, Range<usize>)>,
-    /// For each row, its position among the runs' boundaries.
-    pub order: Vec<u32>,
-    /// Each segment's first row, with the row of the boundary before it if that is in the same run.
-    firsts: Vec<(usize, Option<usize>)>,
-    /// The rows that are there only for the sake of the next.
-    context: Vec<usize>,
+    /// Each row's boundary number.
+    pub boundaries: Vec<i64>,
+    /// Each row's entity.
+    pub entities: Vec<u32>,
     hull: Range<i64>,
     /// A table's features mostly ask for the same few.
     masks: RefCell<Vec<(Intervals, BooleanBuffer)>>,
 }
 
-impl Arranged {
-    pub fn new(runs: &[Run], slices: Slices) -> Self {
-        // Slice, run, boundaries and the first's position among the runs'.
-        let mut cut: Vec<(i64, usize, Range<i64>, u32)> = Vec::new();
-        let mut position = 0;
-        for (index, Run { boundaries, .. }) in runs.iter().enumerate() {
-            let (mut start, mut slice) = (boundaries.start, slices.of(boundaries.start));
-            while start < boundaries.end {
-                let end = slices.boundaries(slice).end.min(boundaries.end);
-                cut.push((slice, index, start..end, position));
-                (position, start, slice) = (position + (end - start) as u32, end, slice + 1);
-            }
-        }
-        cut.sort_by_key(|(slice, ..)| *slice);
+impl<'a> Arranged<'a> {
+    pub fn new(runs: &'a [Run], slices: Slices, grid: Grid) -> Self {
+        let follows = |pair: &[Run]| pair[1].entity == pair[0].entity + 1 && pair[1].boundaries == pair[0].boundaries;
+        let are_alike = runs.windows(2).all(follows);
+        let count = runs.iter().map(|run| (run.boundaries.end - run.boundaries.start) as usize).sum();
         let (starts, ends) = (runs.iter().map(|run| run.boundaries.start), runs.iter().map(|run| run.boundaries.end));
         let mut arranged = Self {
-            segments: Vec::with_capacity(cut.len()),
+            runs,
+            questions: Questions { are_alike, ..Questions::with_capacity(runs.len(), count) },
             slices: Vec::new(),
-            order: Vec::with_capacity(position as usize),
-            firsts: Vec::with_capacity(cut.len()),
-            context: Vec::new(),
+            boundaries: Vec::with_capacity(count),
+            entities: Vec::with_capacity(count),
             hull: starts.min().unwrap_or(0)..ends.max().unwrap_or(0),
             masks: RefCell::default(),
         };
-        let mut last_rows = vec![None; runs.len()];
-        for (slice, run, boundaries, position) in cut {
-            let first = arranged.order.len();
-            arranged.order.extend(position..position + (boundaries.end - boundaries.start) as u32);
-            let before = last_rows[run].replace(arranged.order.len() - 1);
-            arranged.firsts.push((first, before));
-            arranged.context.extend((before.is_none() && runs[run].starts_with_context).then_some(first));
-            match arranged.slices.last_mut().filter(|(last, _)| *last == slice) {
-                Some((_, rows)) => rows.end = arranged.order.len(),
-                None => arranged.slices.push((slice, first..arranged.order.len())),
-            }
-            arranged.segments.push(Segment { entity: runs[run].entity, boundaries });
+        for run in runs {
+            arranged.questions.ask(run.entity, run.boundaries.clone().map(|boundary| grid.boundary(boundary)));
         }
+        let mut order = Vec::with_capacity(count);
+        if are_alike {
+            for (slice, boundaries) in slices.cut(arranged.hull.clone()) {
+                arranged.add(slice, (0..runs.len()).map(|run| (run, boundaries.clone())), &mut order);
+            }
+        } else {
+            let parts = runs.iter().enumerate().flat_map(|(index, run)| {
+                slices.cut(run.boundaries.clone()).map(move |(slice, boundaries)| (slice, index, boundaries))
+            });
+            let mut parts: Vec<_> = parts.collect();
+            parts.sort_by_key(|(slice, ..)| *slice);
+            for parts in parts.chunk_by(|a, b| a.0 == b.0) {
+                arranged.add(
+                    parts[0].0,
+                    parts.iter().map(|(_, run, boundaries)| (*run, boundaries.clone())),
+                    &mut order,
+                );
+            }
+        }
+        arranged.questions.order = Some(order);
         arranged
+    }
+
+    /// Adds a slice's rows: for some of the runs, some of their boundaries.
+    fn add(&mut self, slice: i64, parts: impl Iterator<Item = (usize, Range<i64>)>, order: &mut Vec<u32>) {
+        let first_row = order.len();
+        for (index, boundaries) in parts {
+            let run = &self.runs[index];
+            let first_question = self.questions.runs[index].1.start as i64;
+            // Parts are often one row long, which suits a plain loop better than three vectorized ones.
+            for boundary in boundaries {
+                order.push((first_question + (boundary - run.boundaries.start)) as u32);
+                self.boundaries.push(boundary);
+                self.entities.push(run.entity as u32);
+            }
+        }
+        self.slices.push((slice, first_row..order.len()));
+    }
+
+    /// Each row's question.
+    pub fn order(&self) -> &[u32] {
+        self.questions.order.as_deref().unwrap_or_default()
     }
 
     /// Which rows are at one of `boundaries`.
     pub fn mask(&self, boundaries: &Intervals) -> BooleanBuffer {
+        let rows = &self.boundaries[..];
         if boundaries.covers(&self.hull) {
-            return BooleanBuffer::new_set(self.order.len());
+            return BooleanBuffer::new_set(rows.len());
         }
         let boundaries: Intervals = boundaries.within(self.hull.clone()).collect();
         if let Some((_, mask)) = self.masks.borrow().iter().find(|(known, _)| *known == boundaries) {
             return mask.clone();
         }
-        let mut mask = BooleanBufferBuilder::new(self.order.len());
-        for segment in &self.segments {
-            let mut next = segment.boundaries.start;
-            for inside in boundaries.within(segment.boundaries.clone()) {
-                mask.append_n((inside.start - next) as usize, false);
-                mask.append_n((inside.end - inside.start) as usize, true);
-                next = inside.end;
-            }
-            mask.append_n((segment.boundaries.end - next) as usize, false);
-        }
-        let mask = mask.finish();
+        let mask = match boundaries.ranges() {
+            [only] => BooleanBuffer::collect_bool(rows.len(), |row| (only.start <= rows[row]) & (rows[row] < only.end)),
+            _ => BooleanBuffer::collect_bool(rows.len(), |row| boundaries.contains(rows[row])),
+        };
         self.masks.borrow_mut().push((boundaries, mask.clone()));
         mask
     }
 
     /// The rows that should exist: those that are `filled`, or follow one that is.
     pub fn existing(&self, filled: &BooleanBuffer) -> BooleanBuffer {
-        let mut follows = BooleanBufferBuilder::new(filled.len());
-        follows.append(false);
-        follows.append_buffer(&filled.slice(0, filled.len() - 1));
-        self.firsts
-            .iter()
-            .for_each(|&(first, before)| follows.set_bit(first, before.is_some_and(|row| filled.value(row))));
-        let mut existing = BooleanBufferBuilder::new(filled.len());
-        existing.append_buffer(&(&follows.finish() | filled));
-        self.context.iter().for_each(|&row| existing.set_bit(row, false));
-        existing.finish()
+        let order = self.order();
+        let mut is_filled = vec![false; order.len()];
+        order.iter().zip(filled).for_each(|(&question, filled)| is_filled[question as usize] = filled);
+        let mut exists = is_filled.clone();
+        exists[1..].iter_mut().zip(&is_filled).for_each(|(exists, before)| *exists |= before);
+        for (run, (_, asked)) in self.runs.iter().zip(&self.questions.runs) {
+            exists[asked.start] = is_filled[asked.start] & !run.starts_with_context;
+        }
+        BooleanBuffer::collect_bool(order.len(), |row| exists[order[row] as usize])
     }
 }

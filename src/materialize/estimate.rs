@@ -12,6 +12,7 @@ use crate::time::{DAY, duration_text};
 /// The most rows that one job may write to one table.
 const MAX_ROWS: f64 = 2e9;
 const SAMPLED_BUCKETS: usize = 8;
+const SAMPLED_ENTITIES: usize = 1 << 10;
 const SAMPLE_BYTES: usize = 4 << 20;
 
 pub struct Estimate {
@@ -28,9 +29,10 @@ impl Estimate {
         let samples = parallel(filled, |bucket| {
             let mut entities = Entities::default();
             let grouping = events.load(bucket, Selection::Sample(SAMPLE_BYTES), &mut entities)?.grouping(&entities);
-            let of_entity = |entity| candidates.of(&grouping.times[grouping.positions(entity)], &[]);
-            let sets: Vec<Intervals> = (0..entities.count()).map(of_entity).collect();
-            Ok((sets.iter().map(|set| set.size() as f64).sum::<f64>(), Intervals::union_of(&sets)))
+            let stride = entities.count().div_ceil(SAMPLED_ENTITIES).max(1);
+            let of_entity = |entity| candidates.of(grouping.times_of(entity), &[]);
+            let sets: Vec<Intervals> = (0..entities.count()).step_by(stride).map(of_entity).collect();
+            Ok((sets.iter().map(|set| set.size() as f64).sum::<f64>() * stride as f64, Intervals::union_of(&sets)))
         })?;
         let rows =
             samples.iter().map(|(rows, _)| rows).sum::<f64>() * filled_count as f64 / samples.len().max(1) as f64;

@@ -44,6 +44,12 @@ impl FeatureState {
             Goal::Backfill { .. } | Goal::Tidy => Intervals::default(),
         };
         let recompute = recompute.intersect(&Intervals::before(limit + 1));
+        let unchanged = match goal {
+            Goal::Backfill { features, .. } if is_among(features) && history.frozen_before.is_none() => {
+                Intervals::before(through.saturating_add(1)).minus(self.staleness.boundaries())
+            }
+            _ => Intervals::default(),
+        };
         self.emitting = self.emitting.minus(&recompute).union(&recompute.intersect(&view.emits));
         self.staleness.clear(&recompute, window);
         if let Some(earliest) = earliest {
@@ -59,6 +65,7 @@ impl FeatureState {
         ColumnPlan {
             feature: feature.clone(),
             recompute,
+            unchanged,
             emitting: self.emitting.clone(),
             uses_carry,
             standing: self.standing(&view, limit),

@@ -12,7 +12,7 @@ use crate::delta::{DataFile, FileGroup, Table};
 use crate::error::{Result, refuse};
 use crate::intervals::Intervals;
 use crate::source::EventSource;
-use crate::time::{DAY, Grid};
+use crate::time::DAY;
 
 const ROWS_PER_SLICE: u64 = 1 << 19;
 /// A table that starts small may grow, and its slices cannot shrink.
@@ -78,8 +78,12 @@ pub struct Slices {
 }
 
 impl Slices {
-    pub fn suited_to(rows_per_boundary: u64, grid: Grid) -> Self {
-        let length = (ROWS_PER_SLICE / rows_per_boundary.max(1)).min((LONGEST_SLICE / grid.period) as u64);
+    /// A backfill rewrites a window's length at least, so slices much shorter than that would only make small writes.
+    pub fn suited_to(rows_per_boundary: u64, plan: &Plan) -> Self {
+        let lengths = plan.columns.iter().filter_map(|column| column.feature.window.window_duration);
+        let (longest, period) = (lengths.max().unwrap_or(0), plan.grid().period);
+        let for_windows = ((longest / period / 3) as u64).min(16);
+        let length = (ROWS_PER_SLICE / rows_per_boundary.max(1)).max(for_windows).min((LONGEST_SLICE / period) as u64);
         Self { length: 1 << length.max(1).ilog2() }
     }
 
@@ -89,6 +93,14 @@ impl Slices {
 
     pub fn boundaries(self, slice: i64) -> Range<i64> {
         slice.saturating_mul(self.length)..slice.saturating_add(1).saturating_mul(self.length)
+    }
+
+    /// Each slice that holds some of `boundaries`, with those.
+    pub fn cut(self, boundaries: Range<i64>) -> impl Iterator<Item = (i64, Range<i64>)> {
+        (self.of(boundaries.start)..self.of(boundaries.end - 1) + 1).map(move |slice| {
+            let own = self.boundaries(slice);
+            (slice, own.start.max(boundaries.start)..own.end.min(boundaries.end))
+        })
     }
 
     /// The boundaries of every slice that holds one of `boundaries`.

@@ -9,15 +9,14 @@ use arrow::compute::kernels::cmp::neq;
 use arrow::compute::{filter_record_batch, interleave, take};
 use arrow::datatypes::SchemaRef;
 
-use super::arrange::{Arranged, Segment};
+use super::arrange::Arranged;
 use super::layout::Slices;
 use super::plan::{ColumnPlan, Plan};
 use super::rows::Run;
 use crate::aggregate::empty_values;
 use crate::columns::{batch_of, conform};
 use crate::error::Result;
-use crate::intervals::Intervals;
-use crate::window::{Grouping, Measure, Questions, Shape, Timeline, evaluate};
+use crate::window::{Grouping, Measure, Shape, Timeline, evaluate};
 
 /// One bucket, with the same entity numbers throughout.
 pub struct Bucket<'a> {
@@ -46,19 +45,13 @@ pub struct SliceRows {
 
 impl Bucket<'_> {
     pub fn rows(&self, runs: &[Run]) -> Result<Vec<SliceRows>> {
-        let arranged = Arranged::new(runs, self.slices);
+        let (grid, lag) = (self.plan.grid(), self.plan.next.lag);
+        let mut arranged = Arranged::new(runs, self.slices, grid);
         let values = self.values(runs, &arranged)?;
         let kept = &arranged.existing(&self.filled(&values)?) & &arranged.mask(&self.plan.review);
-        let recomputed =
-            &kept & &arranged.mask(&Intervals::union_of(self.plan.columns.iter().map(|column| &column.recompute)));
-        let (mut entities, mut stamps) = (Vec::with_capacity(kept.len()), Vec::with_capacity(kept.len()));
-        let (grid, lag) = (self.plan.grid(), self.plan.next.lag);
-        for Segment { entity, boundaries } in &arranged.segments {
-            let first = grid.boundary(boundaries.start) + lag;
-            stamps.extend((0..boundaries.end - boundaries.start).map(|step| first + step * grid.period));
-            entities.resize(stamps.len(), *entity as u32);
-        }
-        let entities = UInt32Array::from(entities);
+        let recomputed = &kept & &arranged.mask(&self.plan.asked);
+        let stamps: Vec<_> = arranged.boundaries.iter().map(|&boundary| grid.boundary(boundary) + lag).collect();
+        let entities = UInt32Array::from(std::mem::take(&mut arranged.entities));
         let mut columns = self.keys.iter().map(|key| take(key, &entities, None)).collect::<Result<Vec<_>, _>>()?;
         columns.push(Arc::new(TimestampMicrosecondArray::from(stamps).with_timezone("UTC")));
         columns.extend(values);
@@ -78,11 +71,7 @@ impl Bucket<'_> {
 
     /// Every feature's value in every row.
     fn values(&self, runs: &[Run], arranged: &Arranged) -> Result<Vec<ArrayRef>> {
-        let (grid, columns) = (self.plan.grid(), &self.plan.columns);
-        let mut questions = Questions { order: Some(arranged.order.clone()), ..Questions::default() };
-        for run in runs {
-            questions.ask(run.entity, run.boundaries.clone().map(|boundary| grid.boundary(boundary)));
-        }
+        let (questions, columns) = (&arranged.questions, &self.plan.columns);
         let recomputed: Vec<BooleanBuffer> = columns.iter().map(|column| arranged.mask(&column.recompute)).collect();
         let is_computed = |column: usize| recomputed[column].count_set_bits() > 0;
         let measure = |index: usize| {
@@ -100,7 +89,7 @@ impl Bucket<'_> {
             .filter(|&column| is_computed(column) && !has_own_timeline(column))
             .map(measure)
             .collect();
-        let mut computed = evaluate(&self.events, &questions, &measures)?.into_iter();
+        let mut computed = evaluate(&self.events, questions, &measures)?.into_iter();
         let mut stored_rows = None;
         let mut values = Vec::new();
         for (index, (column, recomputed)) in columns.iter().zip(&recomputed).enumerate() {
@@ -108,13 +97,13 @@ impl Bucket<'_> {
             let fresh = match (is_computed(index), has_own_timeline(index)) {
                 (false, _) => None,
                 (true, false) => computed.next(),
-                (true, true) => evaluate(self.timeline_of(index).0, &questions, &[measure(index)])?.pop(),
+                (true, true) => evaluate(self.timeline_of(index).0, questions, &[measure(index)])?.pop(),
             };
             let fresh = conform(&fresh.unwrap_or_else(|| new_null_array(stored.data_type(), 0)), stored.data_type())?;
             values.push(if recomputed.count_set_bits() == recomputed.len() {
                 fresh
             } else {
-                let stored_rows = stored_rows.get_or_insert_with(|| self.stored_rows(&arranged.segments));
+                let stored_rows = stored_rows.get_or_insert_with(|| self.stored_rows(runs, arranged.order()));
                 choose(column, &fresh, recomputed, stored, stored_rows, &arranged.mask(&column.emitting))?
             });
         }
@@ -122,7 +111,7 @@ impl Bucket<'_> {
     }
 
     /// For each row, the stored row with its entity and boundary.
-    fn stored_rows(&self, runs: &[Segment]) -> Vec<Option<u32>> {
+    fn stored_rows(&self, runs: &[Run], order: &[u32]) -> Vec<Option<u32>> {
         let mut rows = Vec::new();
         for run in runs {
             let first = rows.len();
@@ -132,7 +121,7 @@ impl Bucket<'_> {
                     Some(self.stored.rows[position]);
             }
         }
-        rows
+        order.iter().map(|&question| rows[question as usize]).collect()
     }
 
     /// The candidates with a value that is neither null nor what an empty window gives.

@@ -25,6 +25,8 @@ pub enum Goal<'a> {
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub columns: Vec<ColumnPlan>,
+    /// Where the goal has some value recomputed.
+    pub asked: Intervals,
     /// Where rows may change, appear or vanish.
     pub review: Intervals,
     /// The last boundary stored before this job, if the table exists.
@@ -42,6 +44,8 @@ pub struct ColumnPlan {
     pub feature: TableFeature,
     /// Elsewhere the stored value stays.
     pub recompute: Intervals,
+    /// Where a value computed now is known to equal the stored one.
+    pub unchanged: Intervals,
     /// Where the feature emits once this job has committed.
     pub emitting: Intervals,
     /// Whether it is a lifetime window that goes on from its carry, and not from the source's first row.
@@ -85,6 +89,7 @@ impl Plan {
                 None => ColumnPlan {
                     feature: feature.clone(),
                     recompute: Intervals::default(),
+                    unchanged: Intervals::default(),
                     emitting: stored.emitting.clone(),
                     uses_carry: false,
                     standing: Standing::default(),
@@ -104,7 +109,8 @@ impl Plan {
                 }
             }
         }
-        let mut review = Intervals::union_of(columns.iter().map(|column| &column.recompute)).and_next();
+        let asked = Intervals::union_of(columns.iter().map(|column| &column.recompute));
+        let mut review = asked.and_next();
         if next.features.len() < state.features.len() {
             review = Intervals::all();
         }
@@ -113,7 +119,7 @@ impl Plan {
             next.content = Uuid::new_v4();
         }
         let stored_through = Some(state.through).filter(|&through| through > i64::MIN);
-        Self { columns, review, stored_through, carry_files: state.carry_files.clone(), advances_carry, next }
+        Self { columns, asked, review, stored_through, carry_files: state.carry_files.clone(), advances_carry, next }
     }
 
     pub fn grid(&self) -> Grid {
@@ -138,6 +144,17 @@ impl Plan {
     /// The same job, for only some boundaries.
     pub fn within(&self, boundaries: &Intervals) -> Self {
         Self { review: self.review.intersect(boundaries), ..self.clone() }
+    }
+
+    /// The same job with unchanged values computed again in place of read, if then no stored value is needed and
+    /// little more of the source is.
+    pub fn without_stored(self) -> Self {
+        let (span, mut other) = (self.span(), self.clone());
+        for column in &mut other.columns {
+            column.recompute = column.recompute.union(&column.unchanged.intersect(&span));
+        }
+        let (before, after) = (self.source_times().size(), other.source_times().size());
+        if other.stored_needed().is_empty() && after - before <= before / 4 { other } else { self }
     }
 
     /// The boundaries whose values are needed: a row exists if it or the one before it is not blank.

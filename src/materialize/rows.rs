@@ -9,6 +9,7 @@ use crate::window::Grouping;
 
 /// Rows evaluated at once. It bounds memory, however many rows one entity has.
 const PIECE_ROWS: i64 = 1 << 15;
+const SAMPLED_ENTITIES: usize = 32;
 
 pub struct Candidates {
     grid: Grid,
@@ -43,16 +44,34 @@ impl Candidates {
         }
     }
 
+    /// Where rows at `times` can make a row.
+    fn around(&self, times: Range<Micros>) -> impl Iterator<Item = Range<i64>> {
+        let seen = self.grid.windows_over(&times, self.longest);
+        self.live.within(seen.start..seen.end.saturating_add(1))
+    }
+
     /// For one entity, from the ordered times of its source rows and the boundaries of its stored rows.
     pub fn of(&self, event_times: &[Micros], stored: &[i64]) -> Intervals {
         let bursts = event_times.chunk_by(|earlier, later| later.saturating_sub(*earlier) <= self.longest);
-        let from_events = bursts.flat_map(|burst| {
-            let seen = self.grid.windows_over(&(burst[0]..burst[burst.len() - 1] + 1), self.longest);
-            self.live.within(seen.start..seen.end.saturating_add(1))
-        });
+        let from_events = bursts.flat_map(|burst| self.around(burst[0]..burst[burst.len() - 1] + 1));
         let stretches = stored.chunk_by(|earlier, later| later - earlier <= 2);
         let from_stored = stretches.flat_map(|stretch| self.span.within(stretch[0]..stretch[stretch.len() - 1] + 2));
         from_events.chain(from_stored).collect()
+    }
+
+    /// One range that holds every entity's candidates, if they fill most of it. The kernel is far quicker when
+    /// every entity is asked the same.
+    fn shared(&self, events: &Grouping, stored: &Grouping) -> Option<Range<i64>> {
+        let bounds = |times: &[i64]| Some(*times.iter().min()?..times.iter().max()?.saturating_add(1));
+        let from_events = bounds(&events.times).into_iter().flat_map(|times| self.around(times));
+        let from_stored = bounds(&stored.times).into_iter().flat_map(|at| self.span.within(at.start..at.end + 1));
+        let hull = from_events.chain(from_stored).collect::<Intervals>().hull()?;
+        let length = hull.end.abs_diff(hull.start);
+        // Busy entities come first by number, so the sample is spread over all.
+        let sample = (0..events.entity_count()).step_by(events.entity_count().div_ceil(SAMPLED_ENTITIES));
+        let size = |entity| self.of(events.times_of(entity), stored.times_of(entity)).size();
+        let is_short = length <= self.piece_rows as u64;
+        (is_short && 2 * sample.clone().map(size).sum::<u64>() >= length * sample.len() as u64).then_some(hull)
     }
 
     /// Calls `evaluate` with every entity's candidates, a piece at a time. The first `carried_entities` have a
@@ -64,9 +83,17 @@ impl Candidates {
         carried_entities: usize,
         mut evaluate: impl FnMut(&[Run]) -> Result<(), E>,
     ) -> Result<(), E> {
+        if let Some(boundaries) = self.shared(events, stored).filter(|_| carried_entities == 0) {
+            let count = events.entity_count();
+            let pieces = count.div_ceil((self.piece_rows / (boundaries.end - boundaries.start)) as usize);
+            let run = |entity| Run { entity, boundaries: boundaries.clone(), starts_with_context: false };
+            return (0..pieces).try_for_each(|piece| {
+                evaluate(&(piece * count / pieces..(piece + 1) * count / pieces).map(run).collect::<Vec<_>>())
+            });
+        }
         let (mut piece, mut room) = (Vec::new(), self.piece_rows);
         for entity in 0..events.entity_count() {
-            let candidates = self.of(&events.times[events.positions(entity)], &stored.times[stored.positions(entity)]);
+            let candidates = self.of(events.times_of(entity), stored.times_of(entity));
             let candidates = if entity < carried_entities { candidates.union(&self.live) } else { candidates };
             for range in candidates.ranges() {
                 let mut start = range.start;

@@ -68,7 +68,7 @@ impl Run<'_> {
         let estimate = Estimate::new(self.plan, &events)?;
         estimate.check(self.plan)?;
         if self.table.is_none() {
-            slices = Slices::suited_to(estimate.rows_per_boundary, self.plan.grid());
+            slices = Slices::suited_to(estimate.rows_per_boundary, self.plan);
         }
 
         // With few slices, several files of each are written at once, so that no thread waits for another.

@@ -97,14 +97,15 @@ impl Sweep<'_> {
         }
         Candidates::new(plan).in_pieces(&bucket.events.grouping, &bucket.stored, carried_entities, |runs| {
             job.check()?;
-            bucket.rows(runs)?.into_iter().try_for_each(|rows| {
-                *self.written.lock().recomputed.entry(rows.slice).or_default() += rows.recomputed;
-                match self.run.destination {
-                    Destination::Table { .. } => self.writers.write(Slices::group(rows.slice), &rows.batch, job)?,
-                    Destination::Memory { .. } => self.written.lock().batches.push(rows.batch),
-                }
-                Ok(())
-            })
+            let rows = bucket.rows(runs)?;
+            let mut written = self.written.lock();
+            rows.iter().for_each(|rows| *written.recomputed.entry(rows.slice).or_default() += rows.recomputed);
+            if let Destination::Memory { .. } = self.run.destination {
+                written.batches.extend(rows.into_iter().map(|rows| rows.batch));
+                return Ok(());
+            }
+            drop(written);
+            self.writers.write_all(rows.into_iter().map(|rows| (Slices::group(rows.slice), rows.batch)), job)
         })
     }
 }

@@ -131,7 +131,7 @@ impl Attempt {
         }
         if !plan.review.is_empty() {
             let run = Run {
-                plan: &plan.within(&redo),
+                plan: &plan.within(&redo).without_stored(),
                 schema: &schema,
                 destination: Destination::Table { folder: target.folder },
                 source,

@@ -1,21 +1,19 @@
 //! Rows split by key hash, in memory while they fit and in an unnamed file after that.
 
-use std::fs::File;
-use std::io::{Seek, Write};
-use std::os::unix::fs::FileExt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::BooleanBufferBuilder;
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array, new_empty_array};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder};
+use arrow::array::{Int64Array, RecordBatch, UInt32Array, make_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::{concat, concat_batches, filter_record_batch, take_record_batch};
+use arrow::compute::{filter_record_batch, take_record_batch};
 use arrow::datatypes::{DataType, Int64Type};
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
 
+use super::gather::gather;
 use super::keys::{Entities, narrowed, stable_hashes, widened};
+use super::spill::SpillFile;
 use crate::columns::counting_sort;
 use crate::error::{Context, Result};
 use crate::intervals::Intervals;
@@ -30,6 +28,7 @@ const ROWS_PER_BUCKET: u64 = 1 << 16;
 const MAX_BUCKETS: u64 = 1 << 10;
 /// Spilling less than this at a time would cost more in bookkeeping than it frees.
 const LEAST_SPILL_BYTES: usize = 256 << 10;
+const CHUNKS_AT_ONCE: usize = 32;
 
 /// Sweeping a bucket takes about this many times its size.
 const SWEEP_OVERHEAD: usize = 4;
@@ -53,29 +52,29 @@ pub struct Buckets {
     /// How many such sets of buckets share the memory for source rows.
     shares: usize,
     held: Mutex<Held>,
+    spilled: Mutex<SpillFile>,
 }
 
 #[derive(Default)]
 struct Held {
+    /// The first rows, which stay in memory.
+    staying: Chunks,
+    /// Those that the next spill takes.
+    leaving: Chunks,
+}
+
+#[derive(Default)]
+struct Chunks {
     chunks: Vec<Chunk>,
     bytes: usize,
-    spilled: Spilled,
 }
 
 /// A batch of key, time and values, ordered by bucket.
 struct Chunk {
-    batch: RecordBatch,
+    columns: Vec<ArrayData>,
     starts: Vec<u32>,
     first_time: Micros,
     row_bytes: usize,
-}
-
-/// Each spill adds one Arrow stream per bucket to one file.
-#[derive(Default)]
-struct Spilled {
-    file: Option<File>,
-    /// For each spill, where each bucket's stream starts, and a last end.
-    starts: Vec<Vec<u64>>,
 }
 
 /// Which of a bucket's rows to load.
@@ -101,10 +100,31 @@ impl Loaded {
 }
 
 impl Chunk {
-    fn part(&self, bucket: usize) -> Option<RecordBatch> {
-        let (start, end) = (self.starts[bucket] as usize, self.starts[bucket + 1] as usize);
-        (start < end).then(|| self.batch.slice(start, end - start))
+    fn rows(&self, bucket: usize) -> Range<usize> {
+        self.starts[bucket] as usize..self.starts[bucket + 1] as usize
     }
+}
+
+impl Chunks {
+    /// Ready to be joined: with one type of key, and in time order, which spares most entities a sort.
+    fn settled(self) -> Vec<Chunk> {
+        let mut chunks = self.chunks;
+        chunks.sort_by_key(|chunk| chunk.first_time);
+        if chunks.iter().any(|chunk| chunk.columns[0].data_type() == &DataType::Int64) {
+            for keys in chunks.iter_mut().map(|chunk| &mut chunk.columns[0]) {
+                *keys = widened(&make_array(keys.clone())).to_data();
+            }
+        }
+        chunks
+    }
+}
+
+/// A bucket's rows from `chunks`, of which there is at least one.
+fn joined(chunks: &[Chunk], bucket: usize) -> Result<RecordBatch> {
+    let columns = chunks[0].columns.iter().enumerate().map(|(column, first)| {
+        gather(chunks.iter().map(|chunk| (&chunk.columns[column], chunk.rows(bucket))), first.data_type())
+    });
+    untitled(columns.collect::<Result<Vec<_>>>()?.into_iter())
 }
 
 impl Buckets {
@@ -116,7 +136,8 @@ impl Buckets {
 
     pub fn new(count: usize, value_types: Vec<DataType>, spill_folder: &Path) -> Self {
         let spill_folder = spill_folder.to_owned();
-        Self { count, value_types, spill_folder, wanted_hashes: None, shares: 1, held: Mutex::default() }
+        let (held, spilled) = Default::default();
+        Self { count, value_types, spill_folder, wanted_hashes: None, shares: 1, held, spilled }
     }
 
     /// Drops nearly all rows whose key is not among `keys`.
@@ -164,52 +185,37 @@ impl Buckets {
         let columns = [narrowed(rows.keys), Arc::new(rows.times)].into_iter().chain(rows.values);
         let batch = untitled(columns)?;
         let batch = take_record_batch(&batch, &UInt32Array::from(order))?;
-        let mut held = self.held.lock();
-        held.bytes += batch.get_array_memory_size() + size_of_val(&starts[..]);
-        held.chunks.push(Chunk {
-            row_bytes: batch.get_array_memory_size() / batch.num_rows(),
-            batch,
-            starts,
-            first_time,
-        });
+        let bytes = batch.get_array_memory_size();
+        let columns = batch.columns().iter().map(|column| column.to_data()).collect();
+        self.hold(Chunk { columns, starts, first_time, row_bytes: bytes / batch.num_rows() }, bytes, job)
+    }
+
+    fn hold(&self, chunk: Chunk, bytes: usize, job: &Job) -> Result<()> {
+        let bytes = bytes + size_of_val(&chunk.starts[..]);
         // A job has two sets of buckets, and needs the rest to sweep and to write.
-        if held.bytes > (job.memory_limit() / 4 / self.shares).max(LEAST_SPILL_BYTES) {
-            self.spill(&mut held).context(|| format!("spilling to {}", self.spill_folder.display()))?;
+        let allowed = job.memory_limit() / 4 / self.shares;
+        let mut held = self.held.lock();
+        let Held { staying, leaving } = &mut *held;
+        let chunks = if leaving.bytes == 0 && staying.bytes + bytes <= allowed { staying } else { &mut *leaving };
+        chunks.bytes += bytes;
+        chunks.chunks.push(chunk);
+        if leaving.bytes > (allowed / 8).max(LEAST_SPILL_BYTES) {
+            // Taken before the other is let go, so that the threads read on during one spill but not during two.
+            let mut spilled = self.spilled.lock();
+            let chunks = std::mem::take(leaving).settled();
+            drop(held);
+            spilled
+                .add(&self.spill_folder, (0..self.count).map(|bucket| joined(&chunks, bucket)))
+                .context(|| format!("spilling to {}", self.spill_folder.display()))?;
         }
         Ok(())
     }
 
-    fn spill(&self, Held { chunks, bytes, spilled }: &mut Held) -> Result<()> {
-        chunks.sort_by_key(|chunk| chunk.first_time);
-        let file = spilled.file.take().map_or_else(|| tempfile::tempfile_in(&self.spill_folder), Ok)?;
-        let file = spilled.file.insert(file);
-        let mut starts = vec![file.stream_position()?];
-        for bucket in 0..self.count {
-            // One stream has one schema, and not every chunk's keys were narrow.
-            let uniform = |part: RecordBatch| {
-                untitled([widened(part.column(0))].into_iter().chain(part.columns()[1..].iter().cloned()))
-            };
-            let parts =
-                chunks.iter().filter_map(|chunk| chunk.part(bucket)).map(uniform).collect::<Result<Vec<_>>>()?;
-            if let Some(schema) = parts.first().map(RecordBatch::schema) {
-                let mut writer = StreamWriter::try_new_buffered(&*file, &schema)?;
-                for some in parts.chunks(64) {
-                    writer.write(&concat_batches(&schema, some)?)?;
-                }
-                writer.into_inner()?.flush()?;
-            }
-            starts.push(file.stream_position()?);
-        }
-        spilled.starts.push(starts);
-        (*chunks, *bytes) = Default::default();
-        Ok(())
-    }
-
-    /// Ends the adding. Putting the chunks in time order spares most entities a sort.
+    /// Ends the adding.
     pub fn seal(self) -> SealedBuckets {
-        let Held { mut chunks, spilled, .. } = self.held.into_inner();
-        chunks.sort_by_key(|chunk| chunk.first_time);
-        SealedBuckets { count: self.count, value_types: self.value_types, chunks, spilled }
+        let Held { staying, leaving } = self.held.into_inner();
+        let (first, last, spilled) = (staying.settled(), leaving.settled(), self.spilled.into_inner());
+        SealedBuckets { count: self.count, value_types: self.value_types, first, spilled, last }
     }
 }
 
@@ -217,19 +223,23 @@ impl Buckets {
 pub struct SealedBuckets {
     pub count: usize,
     value_types: Vec<DataType>,
-    chunks: Vec<Chunk>,
-    spilled: Spilled,
+    first: Vec<Chunk>,
+    spilled: SpillFile,
+    last: Vec<Chunk>,
 }
 
 impl SealedBuckets {
     /// About how many bytes a bucket's rows take.
     pub fn bytes(&self, bucket: usize) -> usize {
-        let held = self.chunks.iter().map(|chunk| {
-            let rows = (chunk.starts[bucket + 1] - chunk.starts[bucket]) as usize;
-            rows * chunk.row_bytes
-        });
-        let spilled = self.spilled.starts.iter().map(|starts| (starts[bucket + 1] - starts[bucket]) as usize);
-        held.chain(spilled).sum()
+        let held = self.first.iter().chain(&self.last).map(|chunk| chunk.rows(bucket).len() * chunk.row_bytes);
+        held.sum::<usize>() + self.spilled.bytes(bucket)
+    }
+
+    /// A bucket's rows in the order they came, in batches that are small even if a busy key fills the bucket.
+    fn batches(&self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+        let [first, last] =
+            [&self.first, &self.last].map(|chunks| chunks.chunks(CHUNKS_AT_ONCE).map(move |some| joined(some, bucket)));
+        first.chain(self.spilled.read(bucket)).chain(last)
     }
 
     /// The buckets, largest first, so that a busy key's does not start when the other threads are nearly done.
@@ -252,10 +262,9 @@ impl SealedBuckets {
     }
 
     pub fn load(&self, bucket: usize, selection: Selection, entities: &mut Entities) -> Result<Loaded> {
-        let mut loaded = Loaded { entities: Vec::new(), times: Vec::new(), values: Vec::new() };
-        let mut values: Vec<Vec<ArrayRef>> = vec![Vec::new(); self.value_types.len()];
         let stride = if let Selection::Sample(bytes) = selection { self.bytes(bucket).div_ceil(bytes) } else { 1 };
-        let mut keep = |mut batch: RecordBatch| -> Result<()> {
+        let select = |batch: Result<RecordBatch>| {
+            let mut batch = batch?;
             if let Selection::Times(only) = selection {
                 let times = batch.column(1).as_primitive::<Int64Type>();
                 batch = filter_record_batch(&batch, &BooleanArray::from_unary(times, |time| only.contains(time)))?;
@@ -263,22 +272,20 @@ impl SealedBuckets {
                 let rows = UInt32Array::from_iter_values((0..batch.num_rows() as u32).step_by(stride));
                 batch = take_record_batch(&batch, &rows)?;
             }
+            Ok(batch)
+        };
+        let batches = self.batches(bucket).map(select).collect::<Result<Vec<_>>>()?;
+        let rows = batches.iter().map(RecordBatch::num_rows).sum();
+        let mut loaded =
+            Loaded { entities: Vec::with_capacity(rows), times: Vec::with_capacity(rows), values: Vec::new() };
+        for batch in &batches {
+            entities.expect(loaded.entities.len().max(1024), rows - loaded.entities.len());
             entities.number(&widened(batch.column(0)), &mut loaded.entities);
             loaded.times.extend_from_slice(batch.column(1).as_primitive::<Int64Type>().values());
-            values.iter_mut().zip(&batch.columns()[2..]).for_each(|(parts, part)| parts.push(part.clone()));
-            Ok(())
-        };
-        for (file, starts) in self.spilled.file.iter().cycle().zip(&self.spilled.starts) {
-            let mut bytes = vec![0; (starts[bucket + 1] - starts[bucket]) as usize];
-            file.read_exact_at(&mut bytes, starts[bucket])?;
-            if !bytes.is_empty() {
-                StreamReader::try_new(&bytes[..], None)?.try_for_each(|batch| keep(batch?))?;
-            }
         }
-        self.chunks.iter().filter_map(|chunk| chunk.part(bucket)).try_for_each(&mut keep)?;
-        for (parts, data_type) in values.into_iter().zip(&self.value_types) {
-            let parts: Vec<&dyn Array> = parts.iter().map(AsRef::as_ref).collect();
-            loaded.values.push(if parts.is_empty() { new_empty_array(data_type) } else { concat(&parts)? });
+        for (column, data_type) in (2..).zip(&self.value_types) {
+            let parts: Vec<ArrayData> = batches.iter().map(|batch| batch.column(column).to_data()).collect();
+            loaded.values.push(gather(parts.iter().map(|part| (part, 0..part.len())), data_type)?);
         }
         Ok(loaded)
     }

@@ -99,12 +99,18 @@ pub struct Entities {
 }
 
 impl Entities {
+    /// Makes room for `more` keys if most of those so far were new, since growing step by step costs more.
+    pub fn expect(&mut self, so_far: usize, more: usize) {
+        if 2 * self.words.len() > so_far {
+            self.words.reserve(more / 2);
+        }
+    }
+
     /// Appends the number of each of `keys` to `numbers`. A null key's means nothing.
     pub fn number(&mut self, keys: &dyn Array, numbers: &mut Vec<u32>) {
         if let Some(words) = keys.as_primitive_opt::<Int64Type>() {
             numbers.extend(words.values().iter().map(|&word| {
-                self.words.get(&word).copied().unwrap_or_else(|| {
-                    self.words.insert(word, self.word_list.len() as u32);
+                *self.words.entry(word).or_insert_with(|| {
                     self.word_list.push(word);
                     self.word_list.len() as u32 - 1
                 })

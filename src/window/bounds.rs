@@ -38,6 +38,12 @@ impl Panes {
         }
         panes
     }
+
+    /// One run of `count` panes from `start` on, without their rows.
+    pub fn every(start: Micros, count: usize, grid: Grid) -> Self {
+        let starts = (0..count as i64).map(|pane| start + pane * grid.period).collect();
+        Self { starts, rows: Vec::new(), runs: std::iter::once(0..count).collect(), offset: grid.offset }
+    }
 }
 
 /// One window, as two states to merge. Pane `p` is written `p + 1`, and 0 is the empty state.
@@ -53,7 +59,6 @@ pub struct Cover {
 pub struct Blocks {
     /// For each pane, whether it is the first of its block; and a last `true`.
     pub opens: Vec<bool>,
-    /// One per answer.
     pub covers: Vec<Cover>,
 }
 
@@ -81,10 +86,15 @@ impl Blocks {
                 blocks.covers.push(Cover { tail: tail as u32, head: head as u32 });
             }
         }
-        if let Some(order) = &questions.order {
-            blocks.covers = order.iter().map(|&question| blocks.covers[question as usize]).collect();
-        }
         blocks
+    }
+
+    /// With a cover per answer, where it had one per question.
+    pub fn for_answers(mut self, questions: &Questions) -> Self {
+        if let Some(order) = &questions.order {
+            self.covers = order.iter().map(|&question| self.covers[question as usize]).collect();
+        }
+        self
     }
 }
 

@@ -5,6 +5,7 @@
 //! constant time. The cuts do not depend on which windows are asked for, so every path gives the same bits.
 
 mod bounds;
+mod lattice;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -28,9 +29,16 @@ pub struct Questions {
     pub ends: Vec<Micros>,
     /// Which question each answer is to, if not each in turn.
     pub order: Option<Vec<u32>>,
+    /// Whether every run has the same ends, and the entity after that of the run before.
+    pub are_alike: bool,
 }
 
 impl Questions {
+    pub fn with_capacity(runs: usize, ends: usize) -> Self {
+        Self { runs: Vec::with_capacity(runs), ends: Vec::with_capacity(ends), ..Self::default() }
+    }
+
+    #[inline]
     pub fn ask(&mut self, entity: usize, ends: impl IntoIterator<Item = Micros>) {
         let first = self.ends.len();
         self.ends.extend(ends);

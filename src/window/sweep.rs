@@ -7,6 +7,7 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::{nullif, take};
 
 use super::bounds::{Blocks, Panes, rows_in_windows};
+use super::lattice::Lattice;
 use super::{Measure, Questions, Timeline};
 use crate::aggregate::ordered::{self, RowWindows};
 use crate::aggregate::{Algebra, Family, Packed, WithAlgebra};
@@ -41,16 +42,23 @@ pub fn evaluate(timeline: &Timeline, questions: &Questions, measures: &[Measure]
     }
     for (grid, states) in sharing {
         let lengths = || states.values().flat_map(|lengths| lengths.keys().copied());
-        let panes = Panes::cut(&timeline.grouping, questions, grid, lengths().max().unwrap_or(0));
+        let (grouping, longest) = (&timeline.grouping, lengths().max().unwrap_or(0));
+        let panes = Lattice::cut(grouping, questions, grid, longest)
+            .map_or_else(|| Cut::Sparse(Panes::cut(grouping, questions, grid, longest)), Cut::Dense);
+        let lay = |length| match &panes {
+            Cut::Sparse(panes) => Blocks::lay(panes, questions, length),
+            Cut::Dense(lattice) => lattice.blocks(length),
+        };
         let mut blocks = BTreeMap::new();
         for length in lengths() {
-            blocks.entry(length).or_insert_with(|| Blocks::lay(&panes, questions, length));
+            blocks.entry(length).or_insert_with(|| lay(length).for_answers(questions));
         }
         for ((input, family), lengths) in &states {
             let input = &timeline.inputs[*input];
             let nulls = input.values().logical_nulls().filter(|nulls| nulls.null_count() > 0);
             let sweep = Sweep {
                 panes: &panes,
+                pane_length: grid.period,
                 blocks: &blocks,
                 nulls,
                 carried: input.carried.as_ref(),
@@ -64,9 +72,15 @@ pub fn evaluate(timeline: &Timeline, questions: &Questions, measures: &[Measure]
     Ok(answers)
 }
 
+enum Cut {
+    Sparse(Panes),
+    Dense(Lattice),
+}
+
 /// All the measures that share one column's pane states.
 struct Sweep<'a> {
-    panes: &'a Panes,
+    panes: &'a Cut,
+    pane_length: Micros,
     blocks: &'a BTreeMap<Micros, Blocks>,
     nulls: Option<NullBuffer>,
     carried: Option<&'a BinaryArray>,
@@ -75,38 +89,68 @@ struct Sweep<'a> {
     answers: &'a mut [ArrayRef],
 }
 
-impl WithAlgebra for Sweep<'_> {
-    fn run<A: Algebra>(self, algebra: &A) -> Result<()> {
+impl Sweep<'_> {
+    /// The empty state, then each pane's.
+    fn fold<A: Algebra>(&self, algebra: &A) -> Result<Vec<A::State>> {
+        let is_present = |row: usize| self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+        let panes = match self.panes {
+            Cut::Sparse(panes) => panes,
+            Cut::Dense(lattice) => {
+                let mut states = vec![A::EMPTY; lattice.pane_count + 2];
+                lattice.visit(|row, pane| {
+                    if is_present(row) {
+                        states[pane + 1] = algebra.add(states[pane + 1], row);
+                    }
+                });
+                states.pop();
+                return Ok(states);
+            }
+        };
         let fold = |rows: &std::ops::Range<u32>| {
-            let present = (rows.start as usize..rows.end as usize)
-                .filter(|&row| self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
+            let present = (rows.start as usize..rows.end as usize).filter(|&row| is_present(row));
             present.fold(A::EMPTY, |state, row| algebra.add(state, row))
         };
-        let mut panes: Vec<A::State> = self.panes.rows.iter().map(fold).collect();
+        let mut states: Vec<A::State> = [A::EMPTY].into_iter().chain(panes.rows.iter().map(fold)).collect();
         if let Some(carried) = self.carried {
             // A carried row is so early that it has a pane to itself.
-            for (pane, rows) in
-                panes.iter_mut().zip(&self.panes.rows).filter(|(_, rows)| carried.is_valid(rows.start as usize))
+            for (state, rows) in
+                states[1..].iter_mut().zip(&panes.rows).filter(|(_, rows)| carried.is_valid(rows.start as usize))
             {
-                let state = Packed::unpack(&mut carried.value(rows.start as usize));
-                *pane = state
+                *state = Packed::unpack(&mut carried.value(rows.start as usize))
                     .ok_or_else(|| Error::Failed("the carried state is damaged; refresh with full=True".into()))?;
             }
         }
-        let (mut heads, mut tails) = (vec![A::EMPTY; panes.len() + 1], vec![A::EMPTY; panes.len() + 1]);
+        Ok(states)
+    }
+}
+
+/// Gives `heads` each pane's state with those before it in its block, and `tails` with those after it.
+fn scan<A: Algebra>(panes: &[A::State], opens: &[bool], heads: &mut [A::State], tails: &mut [A::State]) {
+    let mut state = A::EMPTY;
+    for ((head, &pane), &opens) in heads.iter_mut().zip(panes).zip(opens) {
+        state = if opens { pane } else { A::merge(state, pane) };
+        *head = state;
+    }
+    for ((tail, &pane), &closes) in tails.iter_mut().zip(panes).zip(&opens[1..]).rev() {
+        state = if closes { pane } else { A::merge(pane, state) };
+        *tail = state;
+    }
+}
+
+impl WithAlgebra for Sweep<'_> {
+    fn run<A: Algebra>(self, algebra: &A) -> Result<()> {
+        let panes = self.fold(algebra)?;
+        let (mut heads, mut tails) = (Vec::new(), Vec::new());
         for (length, sharing) in self.lengths {
             let Blocks { opens, covers } = &self.blocks[length];
-            let mut state = A::EMPTY;
-            for ((head, &pane), &opens) in heads[1..].iter_mut().zip(&panes).zip(opens) {
-                state = if opens { pane } else { A::merge(state, pane) };
-                *head = state;
-            }
-            for ((tail, &pane), &closes) in tails[1..].iter_mut().zip(&panes).zip(&opens[1..]).rev() {
-                state = if closes { pane } else { A::merge(pane, state) };
-                *tail = state;
-            }
-            let windows: Vec<A::State> =
-                covers.iter().map(|cover| A::merge(tails[cover.tail as usize], heads[cover.head as usize])).collect();
+            let windows: Vec<A::State> = if *length == self.pane_length {
+                covers.iter().map(|cover| panes[cover.tail as usize]).collect()
+            } else {
+                heads.resize(panes.len(), A::EMPTY);
+                tails.resize(panes.len(), A::EMPTY);
+                scan::<A>(&panes[1..], opens, &mut heads[1..], &mut tails[1..]);
+                covers.iter().map(|cover| A::merge(tails[cover.tail as usize], heads[cover.head as usize])).collect()
+            };
             for &index in sharing {
                 let Measure { name, operator, wanted, .. } = &self.measures[index];
                 let values = match operator {

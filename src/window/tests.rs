@@ -40,10 +40,16 @@ fn random_window(random: &mut StdRng) -> Window {
 
 /// For each operator, a value for each entity and end in turn.
 fn run(rows: &[Row], window: &Window, ends: &[Micros]) -> Vec<Vec<Option<f64>>> {
+    let [sparse, dense] = [false, true].map(|are_alike| run_as(rows, window, ends, are_alike));
+    assert_eq!(format!("{sparse:?}"), format!("{dense:?}"));
+    dense
+}
+
+fn run_as(rows: &[Row], window: &Window, ends: &[Micros], are_alike: bool) -> Vec<Vec<Option<f64>>> {
     let (entities, times): (Vec<u32>, Vec<Micros>) = rows.iter().map(|row| (row.entity, row.time)).unzip();
     let values: ArrayRef = Arc::new(rows.iter().map(|row| row.value).collect::<Float64Array>());
     let timeline = Timeline::new(Grouping::new(&entities, &times, 3), &[values]).unwrap();
-    let mut questions = Questions::default();
+    let mut questions = Questions { are_alike, ..Questions::default() };
     (0..3).for_each(|entity| questions.ask(entity, ends.iter().copied()));
     let measures =
         OPERATORS.map(|operator| Measure { name: "test", input: 0, operator, shape: Shape::of(window), wanted: None });

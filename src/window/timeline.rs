@@ -24,9 +24,12 @@ impl Grouping {
     /// `entities` numbers each row's entity, below `entity_count`.
     pub fn new(entities: &[u32], times: &[Micros], entity_count: usize) -> Self {
         let (rows, starts) = counting_sort(entities, entity_count);
+        let are_in_order = times.is_sorted();
         let times = rows.iter().map(|&row| times[row as usize]).collect();
         let mut grouping = Self { starts: starts.into_iter().map(|start| start as usize).collect(), times, rows };
-        grouping.order_by_time();
+        if !are_in_order {
+            grouping.order_by_time();
+        }
         grouping
     }
 
@@ -40,7 +43,8 @@ impl Grouping {
             }
             pairs.clear();
             pairs.extend(times.iter().copied().zip(rows.iter().copied()));
-            pairs.sort_unstable_by_key(|&(time, _)| time);
+            // The stable sort is quick on a few ordered stretches.
+            pairs.sort_by_key(|&(time, _)| time);
             for (position, &pair) in pairs.iter().enumerate() {
                 (times[position], rows[position]) = pair;
             }
@@ -55,6 +59,10 @@ impl Grouping {
         self.starts[entity]..self.starts[entity + 1]
     }
 
+    pub fn times_of(&self, entity: usize) -> &[Micros] {
+        &self.times[self.positions(entity)]
+    }
+
     /// The positions of an entity's rows with a time in `times`.
     pub fn positions_in(&self, entity: usize, times: Range<Micros>) -> Range<usize> {
         let all = self.positions(entity);
@@ -65,14 +73,15 @@ impl Grouping {
     /// The runs of positions that share an entity and a time.
     fn ties(&self) -> Vec<Range<usize>> {
         let mut ties: Vec<Range<usize>> = Vec::new();
-        for bounds in self.starts.windows(2) {
-            for position in bounds[0] + 1..bounds[1] {
-                if self.times[position] == self.times[position - 1] {
-                    match ties.last_mut() {
-                        Some(tie) if tie.end == position => tie.end += 1,
-                        _ => ties.push(position - 1..position + 1),
-                    }
-                }
+        let mut entity = 0;
+        for position in (1..self.times.len()).filter(|&position| self.times[position] == self.times[position - 1]) {
+            while self.starts[entity] < position {
+                entity += 1;
+            }
+            match ties.last_mut() {
+                _ if self.starts[entity] == position => {}
+                Some(tie) if tie.end == position => tie.end += 1,
+                _ => ties.push(position - 1..position + 1),
             }
         }
         ties
