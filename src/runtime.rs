@@ -1,4 +1,6 @@
-//! The process's thread pools. Threads do not survive `fork`, so the pools are keyed by process id.
+//! The process's thread pool. Threads do not survive `fork`, so it is keyed by process id.
+//!
+//! No Tokio thread may outlive a call: an idle one waits in a table that a forked child inherits and trips over.
 
 use parking_lot::Mutex;
 
@@ -7,35 +9,23 @@ use crate::error::{Error, Result};
 /// Unoptimized builds of the Delta kernel need more than the default.
 pub const STACK_BYTES: usize = 32 << 20;
 
-pub struct Pools {
-    process: u32,
-    pub io: tokio::runtime::Runtime,
-    compute: rayon::ThreadPool,
-}
-
-/// A parent's pools are leaked in its child, because dropping them would wait for threads that are not there.
-pub fn pools() -> Result<&'static Pools> {
-    static CURRENT: Mutex<Option<&'static Pools>> = Mutex::new(None);
+/// A parent's pool is leaked in its child, because dropping it would wait for threads that are not there.
+fn pool() -> Result<&'static rayon::ThreadPool> {
+    static CURRENT: Mutex<Option<(u32, &'static rayon::ThreadPool)>> = Mutex::new(None);
     let process = std::process::id();
     let mut current = CURRENT.lock();
-    if let Some(pools) = current.filter(|pools| pools.process == process) {
-        return Ok(pools);
+    if let Some((_, pool)) = current.filter(|(owner, _)| *owner == process) {
+        return Ok(pool);
     }
-    // No I/O driver: local files need none, and its signal pipe would be shared with forked children.
-    let io = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
-        .thread_stack_size(STACK_BYTES)
-        .enable_time()
-        .build()?;
-    let compute = rayon::ThreadPoolBuilder::new()
+    let pool = rayon::ThreadPoolBuilder::new()
         .stack_size(STACK_BYTES)
         .build()
         .map_err(|error| Error::Failed(format!("cannot start threads: {error}")))?;
-    Ok(current.insert(Box::leak(Box::new(Pools { process, io, compute }))))
+    Ok(current.insert((process, Box::leak(Box::new(pool)))).1)
 }
 
 pub fn threads() -> Result<usize> {
-    Ok(pools()?.compute.current_num_threads())
+    Ok(pool()?.current_num_threads())
 }
 
 /// Runs `task` on every item, in parallel, and returns the results in order. Stops early at the first error.
@@ -47,7 +37,7 @@ pub fn parallel<I: Send, T: Send>(
 ) -> Result<Vec<T>> {
     use rayon::prelude::*;
     let items: Vec<I> = items.into_iter().collect();
-    pools()?.compute.install(|| items.into_par_iter().with_max_len(1).map(task).collect())
+    pool()?.install(|| items.into_par_iter().with_max_len(1).map(task).collect())
 }
 
 /// Half of what the machine, or its cgroup, allows.

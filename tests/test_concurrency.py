@@ -119,6 +119,15 @@ def test_a_client_works_on_both_sides_of_a_fork(corrected):
     assert_close(corrected.stored(), corrected.expected())
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_async_thread_is_left_for_a_fork_to_trip_over(corrected):
+    corrected.refresh(day(38))
+    corrected.fe.sql(f"SELECT * FROM {SOURCE}")
+    names = [(task / "comm").read_text() for task in Path("/proc/self/task").iterdir()]
+    assert names
+    assert "tokio-rt-worker\n" not in names
+
+
 def ticks_during(call):
     """How often this thread gets to run while another is inside `call`: once or twice if that keeps the GIL."""
     with ThreadPoolExecutor(1) as pool:

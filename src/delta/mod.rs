@@ -3,6 +3,7 @@
 mod changes;
 mod commit;
 mod dictionary;
+mod executor;
 mod file_encoder;
 mod files;
 mod prune;

@@ -7,15 +7,16 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::Fields;
 use delta_kernel::{Engine, Snapshot, SnapshotRef};
 use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
+use kernel_engine::DefaultEngineBuilder;
 use object_store::local::LocalFileSystem;
 use url::Url;
 
+use super::executor::ThisThread;
 use super::files::{DataFile, list_files};
 use super::recent::Recent;
 use super::schema::stored_fields;
 use crate::columns::plain_fields;
 use crate::error::{Context, Error, Result};
-use crate::runtime::pools;
 
 pub const LOG_FOLDER: &str = "_delta_log";
 
@@ -103,13 +104,15 @@ pub(super) fn log_entry(folder: &Path, version: u64) -> PathBuf {
 }
 
 /// A store to which `root` is the root of every URL.
+fn store(root: &Path) -> Result<Arc<LocalFileSystem>> {
+    Ok(Arc::new(LocalFileSystem::new_with_prefix(root).map_err(|error| Error::Failed(error.to_string()))?))
+}
+
 pub(super) fn log_store(root: &Path) -> Result<LogStoreRef> {
-    let store = Arc::new(LocalFileSystem::new_with_prefix(root).map_err(|error| Error::Failed(error.to_string()))?);
+    let store = store(root)?;
     Ok(default_logstore(store.clone(), store, &parse_url(TABLE_ROOT)?, &StorageConfig::default()))
 }
 
-/// Made anew for each use, because an engine belongs to one process's runtime and a table may outlive a `fork`.
 pub(super) fn engine(root: &Path) -> Result<Arc<dyn Engine>> {
-    let _runtime = pools()?.io.enter();
-    Ok(log_store(root)?.engine(None))
+    Ok(Arc::new(DefaultEngineBuilder::new(store(root)?).with_task_executor(Arc::new(ThisThread)).build()))
 }

@@ -10,7 +10,6 @@ use super::Table;
 use super::changes::actions_of;
 use super::table::{log_entry, log_store};
 use crate::error::{Error, Result};
-use crate::runtime::pools;
 use crate::time::{age_of, real_now};
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -25,7 +24,7 @@ impl Table {
         let log_retention = properties.log_retention_duration.unwrap_or(30 * DAY).max(file_retention);
         let cutoff = (real_now() / 1000).saturating_sub_unsigned(log_retention.as_millis() as u64);
         let store = log_store(&self.folder)?;
-        let cleaned = pools()?.io.block_on(cleanup_expired_logs_for(self.version(), &*store, cutoff, None));
+        let cleaned = pollster::block_on(cleanup_expired_logs_for(self.version(), &*store, cutoff, None));
         cleaned.map(drop).map_err(|error| Error::Failed(error.to_string()))
     }
 
