@@ -1,6 +1,7 @@
 //! Arrow columns as Transom holds them: one spelling of each Spark type, and the conversions into it.
 
 mod conform;
+mod row_source;
 mod types;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Fields, Float32Type, Float64Type, Schema, SchemaRef, TimestampMicrosecondType};
 pub use conform::{STORED_ID, STORED_NAME, conform, conform_columns, find_stored, plain_fields};
+pub use row_source::{Batches, Part, RowSource};
 pub use types::{
     canonical_field, canonical_type, holds_values_of, list_type, map_type, schema_json, timestamp_type, type_name,
     wider_type,

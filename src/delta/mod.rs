@@ -12,6 +12,7 @@ mod recent;
 mod schema;
 mod stats;
 mod table;
+mod table_rows;
 mod upkeep;
 mod user_write;
 mod word_column;

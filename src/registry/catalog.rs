@@ -25,6 +25,10 @@ pub enum TableKind {
     Offline,
     /// The latest values of features that go online only. It is not listed.
     Latest,
+    /// A materialized lake view. Its definition is in the table.
+    View,
+    /// A registered folder of Parquet files, which has no versions.
+    Parquet,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

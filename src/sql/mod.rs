@@ -8,8 +8,10 @@ mod cast;
 mod coerce;
 mod functions;
 mod logic;
+mod modification;
 mod program;
 mod query;
+mod relation;
 mod rows;
 mod scope;
 mod syntax;
@@ -20,8 +22,10 @@ mod typed;
 mod values;
 
 use arrow::datatypes::DataType;
+pub use modification::Modification;
 pub use program::{RowEvaluator, RowProgram, check_fragments};
 pub use query::Query;
+pub use relation::{Relation, Shape};
 use syntax::Parser;
 
 use crate::definition::{FullName, PythonFunction};
@@ -29,6 +33,7 @@ use crate::error::{Context, Result, refuse};
 
 pub enum Statement {
     Query(Box<Query>),
+    Modification(Box<Modification>),
     CreateFunction {
         function: PythonFunction,
         or_replace: bool,

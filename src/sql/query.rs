@@ -32,6 +32,42 @@ pub struct Query {
 /// A column of the program, and its direction.
 type Key = (usize, SortOptions);
 
+/// Finds a table's rows by name.
+pub type Open<'a> = &'a dyn Fn(&FullName) -> Result<Arc<dyn crate::columns::RowSource>>;
+
+#[expect(unused_variables, clippy::todo)]
+impl Query {
+    /// All of `text` is one query.
+    pub fn parse(text: &str) -> Result<Self> {
+        todo!()
+    }
+
+    /// The query alone as it was written, which [`Query::parse`] reads back.
+    pub fn text(&self) -> &str {
+        todo!()
+    }
+
+    /// The tables that it names, each once, without common table expressions.
+    pub fn tables(&self) -> Vec<FullName> {
+        todo!()
+    }
+
+    /// Each table is opened once, however often it is named.
+    pub fn relation(&self, open: Open, now: crate::time::Micros) -> Result<super::Relation> {
+        todo!()
+    }
+
+    /// For `SELECT ... FROM one_table ...`: with that one use of the table reading `rows`, which may have more columns.
+    pub fn relation_over(
+        &self,
+        rows: Arc<dyn crate::columns::RowSource>,
+        open: Open,
+        now: crate::time::Micros,
+    ) -> Result<super::Relation> {
+        todo!()
+    }
+}
+
 impl Query {
     pub fn run(&self, open: &dyn Fn(&FullName) -> Result<Arc<Table>>, job: &Job) -> Result<Frame> {
         let select = &self.select;

@@ -6,6 +6,7 @@ mod features;
 mod lookups;
 mod materializations;
 mod materialize;
+mod modifications;
 mod online_stores;
 mod runs;
 mod schedule;

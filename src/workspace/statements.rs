@@ -16,7 +16,10 @@ use crate::sql::{ObjectKind, Statement, parse_statement, parse_type};
 impl Workspace {
     pub fn sql(&self, text: &str, job: &Job) -> Result<Frame> {
         match parse_statement(text)? {
-            Statement::Query(query) => return query.run(&|name| self.open_table(name, None).map(Arc::new), job),
+            Statement::Query(query) => {
+                return query.relation(&|name| self.open_rows(name), job.now())?.collect(&self.folder, job);
+            }
+            Statement::Modification(modification) => return self.modify(*modification, job),
             Statement::Show { kind, namespace } => return self.show(kind, namespace.as_deref()),
             Statement::CreateFunction { function, or_replace, if_not_exists } => {
                 self.create_function(function, or_replace, if_not_exists)?

@@ -96,6 +96,12 @@ impl Workspace {
         Table::open(&self.folder_of(&record), version).context(|| format!("table `{name}`"))
     }
 
+    /// All of a table's rows as they are now, for a query.
+    pub(super) fn open_rows(&self, name: &FullName) -> Result<std::sync::Arc<dyn crate::columns::RowSource>> {
+        let table = std::sync::Arc::new(self.open_table(name, None)?);
+        Ok(table.rows_of(table.files()?.to_vec()))
+    }
+
     pub fn write_table(
         &self,
         name: &str,

@@ -2,6 +2,7 @@
 
 mod expression;
 mod literal;
+mod modification;
 mod primary;
 mod select;
 mod statement;

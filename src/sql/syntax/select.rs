@@ -28,7 +28,15 @@ pub struct SortKey {
 }
 
 impl Parser<'_> {
-    pub(super) fn select(&mut self) -> Result<Select> {
+    pub(super) fn sees_query(&self) -> bool {
+        self.sees("SELECT")
+    }
+
+    pub(super) fn query(&mut self) -> Result<crate::sql::Query> {
+        Ok(crate::sql::Query { text: self.text.to_owned(), select: self.select()? })
+    }
+
+    fn select(&mut self) -> Result<Select> {
         self.require("SELECT")?;
         let distinct = self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
         let (items, items_text) = self.with_text(Self::items)?;

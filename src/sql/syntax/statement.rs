@@ -7,12 +7,14 @@ use super::tokens::Token;
 use crate::columns::type_name;
 use crate::definition::{FullName, Parameter, PythonFunction, check_distinct};
 use crate::error::{Error, Result, refuse};
-use crate::sql::{ObjectKind, Query, Statement};
+use crate::sql::{ObjectKind, Statement};
 
 impl Parser<'_> {
     pub fn statement(&mut self) -> Result<Statement> {
-        let statement = if self.sees("SELECT") {
-            Statement::Query(Box::new(Query { text: self.text.to_owned(), select: self.select()? }))
+        let statement = if self.sees_query() {
+            Statement::Query(Box::new(self.query()?))
+        } else if let Some(modification) = self.modification()? {
+            Statement::Modification(Box::new(modification))
         } else if let Some(phrase) = self.eat_any(&["CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"]) {
             self.create_function(phrase != "CREATE FUNCTION")?
         } else if let Some(phrase) = self.eat_any(&["DROP TABLE", "DROP FUNCTION"]) {

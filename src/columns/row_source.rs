@@ -1,0 +1,24 @@
+//! What a query reads: rows that come in parts, each of which any thread can read at its own pace.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Fields;
+
+use crate::error::Result;
+
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// It opens nothing until it is called.
+pub type Part = Box<dyn FnOnce() -> Result<Batches> + Send>;
+
+pub trait RowSource: Send + Sync {
+    /// In the types of [`super::canonical_type`], or a timestamp without zone.
+    fn fields(&self) -> &Fields;
+
+    fn rows_estimate(&self) -> u64;
+
+    /// The rows' `columns`, which may be none, in the source's order.
+    fn parts(&self, columns: &[usize]) -> Result<Vec<Part>>;
+
+    /// How many data files have been opened so far.
+    fn files_read(&self) -> usize;
+}

@@ -1,0 +1,3 @@
+//! The statements that change a table, as parsed.
+
+pub enum Modification {}
