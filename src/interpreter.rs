@@ -3,6 +3,7 @@
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
 
+use crate::columns::Frame;
 use crate::definition::PythonFunction;
 use crate::error::Result;
 
@@ -16,4 +17,7 @@ pub trait Interpreter: Send + Sync {
         returns: &DataType,
         first_row: usize,
     ) -> Result<ArrayRef>;
+
+    /// What the function `module:function` makes of `sources`.
+    fn transform(&self, function: &str, sources: Vec<Frame>) -> Result<Frame>;
 }

@@ -9,6 +9,7 @@ mod error;
 mod interpreter;
 mod intervals;
 mod job;
+mod lake_view;
 mod materialize;
 mod online;
 #[cfg(feature = "python")]

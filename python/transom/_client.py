@@ -104,7 +104,7 @@ class FeatureEngineeringClient:
 
     @checked
     def register_table(self, name: str, location: Path) -> None:
-        """Gives a name to an existing Delta table, which stays where it is."""
+        """Gives a name to an existing Delta table or folder of Parquet files, which stays where it is."""
         self._core.register_table(name, os.path.expanduser(location))
 
     @checked
@@ -119,8 +119,35 @@ class FeatureEngineeringClient:
 
     @checked
     def sql(self, statement: str) -> DataFrame:
-        """Runs one Spark SQL statement: a `SELECT` from one table, `CREATE FUNCTION`, `SHOW` or `DROP`."""
+        """Runs one Spark SQL statement: a query, or one that makes, changes or lists tables, views or functions."""
         return DataFrame(self._core.sql(statement))
+
+    @checked
+    def create_lake_view(self, name: str, function: str, *, sources: Sequence[str]) -> RefreshResult:
+        """Makes and fills a view of what the importable `"module:function"` returns, which is always refreshed in full.
+
+        The function gets one `DataFrame` for each of the tables `sources`, in order, and returns any frame.
+        """
+        return load(self._core.create_lake_view(name, function, sources), RefreshResult)
+
+    @checked
+    def refresh_lake_views(self, *, views: Sequence[str] | None = None, optimal: bool = True) -> list[RefreshResult]:
+        """Refreshes the named views, or all, each after those that it reads. Without `optimal`, all in full.
+
+        If one fails, those that draw on it are skipped, the rest are refreshed, and `OperationFailed` is raised.
+        """
+        return load_list(self._core.refresh_lake_views(views, optimal), RefreshResult)
+
+    @checked
+    def schedule_lake_views(self, *, trigger: Trigger | None, optimal: bool = True) -> None:
+        """Has the scheduler refresh all views on a `CronSchedule`, ahead of the features. `None` ends the schedule."""
+        self._core.schedule_lake_views(dumps(trigger and {"trigger": trigger, "optimal": optimal}))
+        if trigger:
+            self._warn_of_no_scheduler()
+
+    def _warn_of_no_scheduler(self) -> None:
+        if not self._core.has_scheduler():
+            _warn("No scheduler is running. For later runs, start `transom serve` or call run_pending().")
 
     def create_feature(
         self,
@@ -245,8 +272,7 @@ class FeatureEngineeringClient:
             "auto_backfill": auto_backfill,
         }
         answer = self._core.materialize_features(dumps(request))
-        if not self._core.has_scheduler():
-            _warn("No scheduler is running. For later runs, start `transom serve` or call run_pending().")
+        self._warn_of_no_scheduler()
         return load_list(answer, MaterializedFeature)
 
     @checked
@@ -272,7 +298,7 @@ class FeatureEngineeringClient:
         return load_list(self._core.refresh_features(dumps(features), full), RefreshResult)
 
     def run_pending(self) -> list[RefreshResult]:
-        """Runs the tables that their triggers say are due, and returns the runs that succeeded.
+        """Runs the views and tables that their triggers say are due, and returns the runs that succeeded.
 
         A run that fails is logged, kept as its features' `last_error`, and retried with back-off.
         """

@@ -21,15 +21,15 @@ class ArrowStream(Protocol):
     def __arrow_c_stream__(self, requested_schema: object | None = None) -> object: ...
 
 
-def stream_of(df: ArrowStream) -> object:
+def stream_of(df: ArrowStream, role: str = "df") -> object:
     if not hasattr(df, "__arrow_c_stream__"):
         raise InvalidParameterValue(
-            f"df must be a pandas, Polars, PyArrow, DuckDB or Spark frame, not {type(df).__name__}"
+            f"{role} must be a pandas, Polars, PyArrow, DuckDB or Spark frame, not {type(df).__name__}"
         )
     try:
         return df.__arrow_c_stream__()
     except (TypeError, ValueError, NotImplementedError, OverflowError) as error:
-        raise InvalidParameterValue(f"df cannot be converted to Arrow: {error}") from error
+        raise InvalidParameterValue(f"{role} cannot be converted to Arrow: {error}") from error
 
 
 class Schema:

@@ -62,6 +62,30 @@ pub struct RefreshResult {
     pub source_version: u64,
     pub stale_ranges: Vec<BackfillRange>,
     pub frozen_before: Option<Micros>,
+    /// The version of each Delta source that was read.
+    pub source_versions: BTreeMap<String, u64>,
+    /// By a view's constraints.
+    pub rows_dropped: u64,
+    pub dropped_by_constraint: BTreeMap<String, u64>,
+}
+
+impl RefreshResult {
+    /// Of a run that read and wrote nothing.
+    pub fn idle(table_name: FullName, strategy: RefreshStrategy, reason: String) -> Self {
+        Self {
+            table_name,
+            strategy,
+            reason,
+            rows_written: 0,
+            source_files_read: 0,
+            source_version: 0,
+            stale_ranges: Vec::new(),
+            frozen_before: None,
+            source_versions: BTreeMap::new(),
+            rows_dropped: 0,
+            dropped_by_constraint: BTreeMap::new(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]

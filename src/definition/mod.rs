@@ -13,6 +13,7 @@ mod source;
 mod table_feature;
 mod trigger;
 mod udf;
+mod view;
 mod window;
 
 pub use backfill::{BackfillRange, BackfillRequest, BackfillState, BackfillStatus};
@@ -28,4 +29,5 @@ pub use source::{FieldDefinition, ScalarDataType, Source, SourceLateness, TableS
 pub use table_feature::{KeyedSource, TableFeature, Timing};
 pub use trigger::{CronScheduleMode, Trigger, next_firing};
 pub use udf::{Parameter, PythonFunction};
+pub use view::{Constraint, ViewBody, ViewDefinition, ViewSchedule};
 pub use window::{Window, WindowKind};

@@ -19,6 +19,7 @@ pub(super) struct Action {
     add: Option<FileAction>,
     pub remove: Option<FileAction>,
     meta_data: Option<IgnoredAny>,
+    commit_info: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -53,7 +54,7 @@ impl Table {
         let mut is_redefined = false;
         (version <= self.version()).then_some(())?;
         for commit in version + 1..=self.version() {
-            for Action { add, remove, meta_data } in actions_of(self, commit).ok()? {
+            for Action { add, remove, meta_data, .. } in actions_of(self, commit).ok()? {
                 is_redefined |= meta_data.is_some();
                 for (action, count) in add.map(|add| (add, 1)).into_iter().chain(remove.map(|remove| (remove, -1))) {
                     let (changes_data, is_complete) = (action.data_change, action.partition_values.is_some());
@@ -87,6 +88,22 @@ impl Table {
             columns.iter().all(|&column| self.means_the_same_in(&before, column, may_widen)).then_some(())?;
         }
         Some(net.into_values().filter(|(_, count)| *count != 0).collect())
+    }
+
+    /// The first commit after `version` that removed the rows of one of `files`, given by identity, and its operation.
+    pub fn first_removal(&self, version: u64, files: &HashSet<String>) -> Result<(u64, String)> {
+        for commit in version + 1..=self.version() {
+            let (mut operation, mut removes) = (String::new(), false);
+            for Action { remove, commit_info, .. } in actions_of(self, commit)? {
+                operation.extend(commit_info.as_ref().and_then(|info| info["operation"].as_str()));
+                let file = remove.filter(|remove| remove.data_change).map(FileAction::into_file).transpose()?;
+                removes |= file.is_some_and(|file| files.contains(&file.identity()));
+            }
+            if removes {
+                return Ok((commit, operation));
+            }
+        }
+        Ok((self.version(), String::new()))
     }
 
     /// The live files, given those at the earlier `version`. `None` if the commits since cannot be read.

@@ -43,6 +43,12 @@ impl DataFile {
         self.deletion_vector.as_ref().map_or_else(|| self.path.clone(), |vector| format!("{} {vector}", self.path))
     }
 
+    /// Without the rows that a deletion vector hides.
+    pub fn live_rows(&self) -> Option<u64> {
+        let hidden = self.deletion_vector.as_ref().map_or(Some(0), |vector| vector["cardinality"].as_u64());
+        self.rows?.checked_sub(hidden?)
+    }
+
     /// The row count, or a guess from the size where statistics are missing.
     pub fn rows_estimate(&self) -> u64 {
         self.rows.unwrap_or(self.bytes / 8)

@@ -1,14 +1,13 @@
 //! The record of what an offline table holds. It is a table property, so it changes in the same commit as the rows.
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::history::History;
 use super::staleness::Staleness;
 use crate::definition::TableFeature;
-use crate::delta::Table;
-use crate::error::{Error, Result};
+use crate::delta::{Table, read_state};
+use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::source::{Earliest, SourceVersion};
 use crate::time::{CALENDAR, Grid, Micros};
@@ -58,26 +57,9 @@ pub struct CarryState {
     pub is_current: bool,
 }
 
-pub fn read_state<T: DeserializeOwned>(table: &Table, property: &str) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    let folder = table.folder().display();
-    let Some(record) = table.properties().get(property) else {
-        return Err(Error::Failed(format!(
-            "the table at {folder} has lost its `{property}` property; restore it to an earlier version"
-        )));
-    };
-    if serde_json::from_str::<Versioned>(record)?.format > FORMAT {
-        return Err(Error::Failed(format!("the table at {folder} was written by a newer Transom; upgrade to use it")));
-    }
-    Ok(serde_json::from_str(record)?)
-}
-
 impl TableState {
     pub fn of(table: &Table) -> Result<Self> {
-        read_state(table, PROPERTY)
+        read_state(table, PROPERTY, FORMAT)
     }
 
     /// The state of a table that holds nothing yet.

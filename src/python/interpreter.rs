@@ -1,4 +1,4 @@
-//! Runs functions written in Python, through `transom._udf`.
+//! Runs functions written in Python: those of features and those of views.
 
 use std::sync::Arc;
 
@@ -28,18 +28,24 @@ impl Interpreter for ThisInterpreter {
         let arguments = Frame(arguments.into());
         let schema = Arc::new(Schema::new(vec![Field::new("result", returns.clone(), true)]));
         let template = Frame(columns::Frame { schema, batches: Vec::new() });
-        let results = Python::attach(|py| {
-            let run = || {
-                py.import("transom._udf")?
-                    .call_method1("run", (Json(function), arguments, template, first_row))?
-                    .extract()
-            };
-            run().map_err(|error: PyErr| match error.value(py).to_string() {
-                message if error.is_instance_of::<InvalidParameterValue>(py) => Error::Invalid(message),
-                message => Error::Failed(message),
-            })
-        });
-        let results = Stream::collect(results?)?;
+        let results = rows_from(|py| {
+            py.import("transom._udf")?.call_method1("run", (Json(function), arguments, template, first_row))?.extract()
+        })?;
         conform(concat_batches(&results.schema, &results.batches)?.column(0), returns)
     }
+
+    fn transform(&self, function: &str, sources: Vec<columns::Frame>) -> Result<columns::Frame> {
+        let sources: Vec<Frame> = sources.into_iter().map(Frame).collect();
+        rows_from(|py| py.import("transom._view")?.call_method1("run", (function, sources))?.extract())
+    }
+}
+
+fn rows_from(call: impl FnOnce(Python) -> PyResult<Stream>) -> Result<columns::Frame> {
+    let stream = Python::attach(|py| {
+        call(py).map_err(|error| match error.value(py).to_string() {
+            message if error.is_instance_of::<InvalidParameterValue>(py) => Error::Invalid(message),
+            message => Error::Failed(message),
+        })
+    });
+    stream?.collect()
 }

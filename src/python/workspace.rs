@@ -15,7 +15,7 @@ use super::training::TrainingSet;
 use super::values::{dict_of, rows_of};
 use crate::definition::{
     BackfillRange, BackfillRequest, BackfillStatus, Feature, FeatureRef, FeatureSpec, FeatureSpecRequest,
-    MaterializeRequest, MaterializedFeature, OnlineStore, RefreshResult, TableSource,
+    MaterializeRequest, MaterializedFeature, OnlineStore, RefreshResult, TableSource, ViewSchedule,
 };
 use crate::error::{Result, without_panics};
 use crate::registry::TokenRecord;
@@ -110,6 +110,18 @@ impl Workspace {
 
     fn sql(&self, py: Python, statement: &str) -> PyResult<Frame> {
         self.call(py, |core, job| core.sql(statement, job).map(Frame))
+    }
+
+    fn create_lake_view(&self, py: Python, name: &str, function: &str, sources: Vec<String>) -> PyResult<Json<RefreshResult>> {
+        self.call(py, |core, job| core.create_lake_view(name, function, &sources, job).map(Json))
+    }
+
+    fn refresh_lake_views(&self, py: Python, views: Option<Vec<String>>, optimal: bool) -> PyResult<Json<Vec<RefreshResult>>> {
+        self.call(py, |core, job| core.refresh_lake_views(views.as_deref(), optimal, job).map(Json))
+    }
+
+    fn schedule_lake_views(&self, py: Python, schedule: Json<Option<ViewSchedule>>) -> PyResult<()> {
+        self.call(py, |core, job| core.schedule_lake_views(schedule.0, job))
     }
 
     fn register_feature(

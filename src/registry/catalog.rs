@@ -89,6 +89,11 @@ impl Session<'_> {
         self.find_table(name)?.ok_or_else(|| self.missing("table", name, "SELECT key FROM tables", way_out))
     }
 
+    pub fn missing_view(&self, name: &FullName) -> Error {
+        let way_out = " Make it with CREATE MATERIALIZED LAKE VIEW.";
+        self.missing("materialized lake view", name, "SELECT key FROM tables WHERE record ->> 'kind' = 'View'", way_out)
+    }
+
     pub fn insert_table(&self, table: &TableRecord) -> Result<()> {
         self.execute("INSERT INTO tables VALUES (?, ?)", [table.name.key(), to_string(table)?])
     }

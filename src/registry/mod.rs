@@ -14,7 +14,7 @@ pub use catalog::{FeatureRecord, FunctionRecord, Materialization, OnlineTwin, Ta
 pub use operations::{Operation, Revocation};
 use rusqlite::{Connection, OpenFlags, Params, TransactionBehavior};
 use serde::de::DeserializeOwned;
-pub use serving::{RunRecord, SpecRecord, StoreRecord, TokenRecord};
+pub use serving::{RunRecord, ScheduleRecord, SpecRecord, StoreRecord, TokenRecord};
 
 use crate::error::{Error, Result};
 
@@ -42,6 +42,7 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE tokens (id TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE, record TEXT NOT NULL);
     CREATE TABLE runs (table_key TEXT PRIMARY KEY REFERENCES tables ON DELETE CASCADE, record TEXT NOT NULL);
 ",
+    "CREATE TABLE schedules (key TEXT PRIMARY KEY, record TEXT NOT NULL);",
 ];
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);

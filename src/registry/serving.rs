@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
 use super::Session;
-use crate::definition::{FeatureSpec, FullName, OnlineStore};
+use crate::definition::{FeatureSpec, FullName, OnlineStore, ViewSchedule};
 use crate::error::{Error, Result, did_you_mean};
 use crate::time::Micros;
 
@@ -36,6 +36,14 @@ pub struct RunRecord {
     pub attempted: Micros,
     /// How many runs in a row have failed, and why the last did.
     pub failure: Option<(u32, String)>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ScheduleRecord {
+    pub schedule: ViewSchedule,
+    pub owner: String,
+    /// When it last ran, or was set.
+    pub last_run: Micros,
 }
 
 impl Session<'_> {
@@ -101,6 +109,15 @@ impl Session<'_> {
 
     pub fn delete_token(&self, id: &str) -> Result<()> {
         self.execute("DELETE FROM tokens WHERE id = ?", [id])
+    }
+
+    pub fn view_schedule(&self) -> Result<Option<ScheduleRecord>> {
+        Ok(self.records("SELECT record FROM schedules WHERE key = 'views'", [])?.pop())
+    }
+
+    pub fn put_view_schedule(&self, record: Option<&ScheduleRecord>) -> Result<()> {
+        self.execute("DELETE FROM schedules WHERE key = 'views'", [])?;
+        record.map_or(Ok(()), |record| self.execute("INSERT INTO schedules VALUES ('views', ?)", [to_string(record)?]))
     }
 
     pub fn last_run(&self, table: &FullName) -> Result<Option<RunRecord>> {

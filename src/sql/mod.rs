@@ -28,7 +28,7 @@ pub use query::Query;
 pub use relation::{Relation, Shape};
 use syntax::Parser;
 
-use crate::definition::{FullName, PythonFunction};
+use crate::definition::{FullName, PythonFunction, ViewDefinition};
 use crate::error::{Context, Result, refuse};
 
 pub enum Statement {
@@ -38,6 +38,15 @@ pub enum Statement {
         function: PythonFunction,
         or_replace: bool,
         if_not_exists: bool,
+    },
+    CreateView {
+        name: FullName,
+        view: Box<ViewDefinition>,
+        existing: Existing,
+    },
+    RefreshView {
+        name: FullName,
+        full: bool,
     },
     Drop {
         kind: ObjectKind,
@@ -55,6 +64,15 @@ pub enum Statement {
 pub enum ObjectKind {
     Table,
     Function,
+    View,
+}
+
+/// What `CREATE` does if the name is taken.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Existing {
+    MustAgree,
+    Keep,
+    Replace,
 }
 
 /// The parts of `SELECT ... FROM one_table [WHERE ...]`, as the user wrote them. `*` alone is no transformation.

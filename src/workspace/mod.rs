@@ -3,6 +3,7 @@
 mod backfills;
 mod cache;
 mod features;
+mod lake_views;
 mod lookups;
 mod materializations;
 mod materialize;
@@ -14,6 +15,8 @@ mod statements;
 mod tables;
 mod tokens;
 mod training;
+mod view_reports;
+mod view_schedule;
 mod worker;
 
 use std::collections::{HashMap, HashSet};

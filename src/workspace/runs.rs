@@ -50,15 +50,19 @@ impl Workspace {
         let job = job.part(1.0 / tables.len().max(1) as f64);
         let refresh = |table: &FullName| {
             let result = self.run_table(&self.materialized(table)?, full, &job)?;
-            if self.registry.read(|session| session.last_run(table))?.is_some_and(|last| last.failure.is_some()) {
-                self.registry
-                    .write(|session| session.put_run(table, &RunRecord { attempted: job.now(), failure: None }))?;
-            }
-            Ok(result)
+            self.forget_failure(table, &job).map(|()| result)
         };
         // One broken source does not hold up the other tables.
         let results: Vec<Result<RefreshResult>> = tables.iter().map(refresh).collect();
         results.into_iter().collect()
+    }
+
+    /// Ends the back-off of a table whose triggered runs have been failing.
+    pub(super) fn forget_failure(&self, table: &FullName, job: &Job) -> Result<()> {
+        if self.registry.read(|session| session.last_run(table))?.is_some_and(|last| last.failure.is_some()) {
+            self.registry.write(|session| session.put_run(table, &RunRecord { attempted: job.now(), failure: None }))?;
+        }
+        Ok(())
     }
 
     pub(super) fn materialized(&self, name: &FullName) -> Result<Materialized> {
@@ -79,14 +83,13 @@ impl Workspace {
         let goal = if full { Goal::Rebuild } else { Goal::Advance { repairs: &table.repairs } };
         let outcome = self.update_table(table, goal, &|| Ok(()), job)?;
         Ok(RefreshResult {
-            table_name: table.record.name.clone(),
-            strategy: outcome.strategy,
-            reason: outcome.reason,
             rows_written: outcome.rows_recomputed,
             source_files_read: outcome.source_files_read,
             source_version: outcome.source_version,
             stale_ranges: as_ranges(&outcome.stale),
             frozen_before: outcome.frozen_before.map(in_calendar),
+            source_versions: [(table.features[0].rows.source.table()?.key(), outcome.source_version)].into(),
+            ..RefreshResult::idle(table.record.name.clone(), outcome.strategy, outcome.reason)
         })
     }
 

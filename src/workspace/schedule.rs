@@ -1,6 +1,7 @@
 //! Runs the tables whose triggers say that they are due.
 
 use std::fs::{File, TryLockError};
+use std::path::Path;
 
 use serde::Serialize;
 
@@ -11,7 +12,7 @@ use crate::definition::{FullName, OperatorKind, RefreshResult, TableFeature, Tri
 use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
 use crate::materialize::Summary;
-use crate::registry::RunRecord;
+use crate::registry::{RunRecord, TableKind};
 use crate::time::{HOUR, MINUTE, Micros};
 
 /// No `TableTrigger` runs aggregations more often, or takes shorter windows.
@@ -26,6 +27,16 @@ pub struct Pending {
 /// A lock on a file, which its holder's death releases.
 pub struct Turn(File);
 
+impl Turn {
+    /// The turn at `path`, unless another holds it. A path that cannot be locked is free to all.
+    pub(super) fn take(path: &Path) -> Result<Option<Self>, TryLockError> {
+        match File::open(path).map(|file| (file.try_lock(), file)) {
+            Ok((Err(TryLockError::WouldBlock), _)) => Err(TryLockError::WouldBlock),
+            opened => Ok(opened.ok().map(|(_, file)| Self(file))),
+        }
+    }
+}
+
 impl Drop for Turn {
     fn drop(&mut self) {
         // Closing would not be enough while a forked child has the file open.
@@ -38,8 +49,9 @@ impl Workspace {
     pub fn run_pending(&self, job: &Job) -> Result<Pending> {
         self.settle_lost_backfills()?;
         let mut pending = Pending::default();
+        let views_are_ready = self.run_pending_views(&mut pending, job)?;
         for table in self.registry.read(|session| Ok(tables_of(&session.materializations()?)))? {
-            match self.run_if_due(&table, job) {
+            match self.run_if_due(&table, views_are_ready, job) {
                 Ok(result) => pending.results.extend(result),
                 Err(Error::Interrupted) => return Err(Error::Interrupted),
                 Err(error) => pending.failures.push(error.cause()),
@@ -48,16 +60,18 @@ impl Workspace {
         Ok(pending)
     }
 
-    fn run_if_due(&self, name: &FullName, job: &Job) -> Result<Option<RefreshResult>> {
+    fn run_if_due(&self, name: &FullName, views_are_ready: bool, job: &Job) -> Result<Option<RefreshResult>> {
         let table = match self.materialized(name) {
             Err(Error::NotFound(_)) => return Ok(None),
             table => table?,
         };
-        // Whether it is due is asked only with the turn in hand, so that two schedulers never both think so.
-        let turn = File::open(self.folder_of(&table.record)).ok().map(Turn);
-        if turn.as_ref().is_some_and(|turn| matches!(turn.0.try_lock(), Err(TryLockError::WouldBlock))) {
+        let source = table.features[0].rows.source.table()?;
+        let source_is_view = || self.registry.read(|session| session.table(&source)).is_ok_and(|source| source.kind == TableKind::View);
+        if !views_are_ready && source_is_view() {
             return Ok(None);
         }
+        // Whether it is due is asked only with the turn in hand, so that two schedulers never both think so.
+        let Ok(_turn) = Turn::take(&self.folder_of(&table.record)) else { return Ok(None) };
         let last = self.registry.read(|session| session.last_run(name))?;
         let failures = last.as_ref().and_then(|last| last.failure.as_ref()).map_or(0, |(count, _)| *count);
         let is_due = match &last {

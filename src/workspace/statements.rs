@@ -6,10 +6,13 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{Field, Schema};
 
 use super::Workspace;
+use super::lake_views::{ASKED_FOR, view_record};
+use super::view_reports::result_frame;
 use crate::columns::Frame;
 use crate::definition::{FullName, PythonFunction};
 use crate::error::{Error, Result, refuse};
 use crate::job::Job;
+use crate::lake_view::Demand;
 use crate::registry::{FunctionRecord, TableKind};
 use crate::sql::{ObjectKind, Statement, parse_statement, parse_type};
 
@@ -20,6 +23,12 @@ impl Workspace {
                 return query.relation(&|name| self.open_rows(name), job.now())?.collect(&self.folder, job);
             }
             Statement::Modification(modification) => return self.modify(*modification, job),
+            Statement::CreateView { name, view, existing } => return result_frame(self.create_view(&name, *view, existing, job)?),
+            Statement::RefreshView { name, full } => {
+                let view = self.registry.read(|session| view_record(session, &name))?;
+                return result_frame(self.refresh_view(&view, if full { ASKED_FOR } else { Demand::Optimal }, job)?);
+            }
+            Statement::Show { kind: ObjectKind::View, namespace } => return self.show_views(namespace.as_deref()),
             Statement::Show { kind, namespace } => return self.show(kind, namespace.as_deref()),
             Statement::CreateFunction { function, or_replace, if_not_exists } => {
                 self.create_function(function, or_replace, if_not_exists)?
@@ -55,7 +64,10 @@ impl Workspace {
             return self.registry.write(|session| session.function(name).and_then(|_| session.delete_function(name)));
         }
         let table = self.registry.write(|session| {
-            let table = session.table(name)?;
+            let table = if kind == ObjectKind::View { view_record(session, name) } else { session.table(name) }?;
+            if table.kind == TableKind::View && kind != ObjectKind::View {
+                refuse!("`{name}` is a view; use DROP MATERIALIZED LAKE VIEW");
+            }
             if matches!(table.kind, TableKind::Offline | TableKind::Latest) {
                 refuse!(
                     "table `{name}` holds materialized features; it goes with the last `delete_materialized_feature`"
@@ -63,12 +75,12 @@ impl Workspace {
             }
             session.delete_table(name).map(|()| table)
         })?;
-        if table.kind == TableKind::Managed { self.remove_folder(&table) } else { Ok(()) }
+        if matches!(table.kind, TableKind::Managed | TableKind::View) { self.remove_folder(&table) } else { Ok(()) }
     }
 
     fn show(&self, kind: ObjectKind, namespace: Option<&str>) -> Result<Frame> {
         let mut names: Vec<FullName> = self.registry.read(|session| match kind {
-            ObjectKind::Table => Ok(session
+            ObjectKind::Table | ObjectKind::View => Ok(session
                 .tables()?
                 .into_iter()
                 .filter(|table| table.kind != TableKind::Latest)
@@ -81,7 +93,7 @@ impl Workspace {
             |text: fn(&FullName) -> String| Arc::new(StringArray::from_iter_values(names.iter().map(text))) as ArrayRef;
         // The columns are Spark's.
         let batch = match kind {
-            ObjectKind::Table => RecordBatch::try_from_iter([
+            ObjectKind::Table | ObjectKind::View => RecordBatch::try_from_iter([
                 ("namespace", column(|name| name.namespace().to_owned())),
                 ("tableName", column(|name| name.object().to_owned())),
             ]),

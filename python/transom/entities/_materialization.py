@@ -74,7 +74,8 @@ class RefreshResult:
     """What one run did to one table.
 
     A backfill of `stale_ranges` repairs what is still stale. Stored values whose windows start before `frozen_before`
-    are frozen.
+    are frozen. For a lake view, `source_version` is that of its first source, and its constraints dropped
+    `rows_dropped` rows in this run.
     """
 
     table_name: str
@@ -85,3 +86,6 @@ class RefreshResult:
     source_version: int
     stale_ranges: Sequence[BackfillRange]
     frozen_before: datetime | None
+    source_versions: Mapping[str, int]
+    rows_dropped: int
+    dropped_by_constraint: Mapping[str, int]

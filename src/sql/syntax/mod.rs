@@ -8,6 +8,7 @@ mod select;
 mod statement;
 mod tokens;
 mod types;
+mod view;
 
 use std::ops::Range;
 

@@ -13,19 +13,24 @@ impl Parser<'_> {
     pub fn statement(&mut self) -> Result<Statement> {
         let statement = if self.sees_query() {
             Statement::Query(Box::new(self.query()?))
+        } else if let Some(phrase) = self.eat_any(&["CREATE MATERIALIZED LAKE VIEW", "CREATE OR REPLACE MATERIALIZED LAKE VIEW"]) {
+            self.create_view(phrase.contains("REPLACE"))?
+        } else if self.eat("REFRESH MATERIALIZED LAKE VIEW") {
+            Statement::RefreshView { name: self.full_name()?, full: self.eat("FULL") }
         } else if let Some(modification) = self.modification()? {
             Statement::Modification(Box::new(modification))
         } else if let Some(phrase) = self.eat_any(&["CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"]) {
             self.create_function(phrase != "CREATE FUNCTION")?
-        } else if let Some(phrase) = self.eat_any(&["DROP TABLE", "DROP FUNCTION"]) {
+        } else if let Some(phrase) = self.eat_any(&["DROP TABLE", "DROP FUNCTION", "DROP MATERIALIZED LAKE VIEW"]) {
             Statement::Drop { kind: kind_in(phrase), if_exists: self.eat("IF EXISTS"), name: self.full_name()? }
-        } else if let Some(phrase) = self.eat_any(&["SHOW TABLES", "SHOW FUNCTIONS", "SHOW USER FUNCTIONS"]) {
+        } else if let Some(phrase) = self.eat_any(&["SHOW TABLES", "SHOW FUNCTIONS", "SHOW USER FUNCTIONS", "SHOW MATERIALIZED LAKE VIEWS"]) {
             let namespace = self.eat_any(&["IN", "FROM"]).map(|_| self.namespace()).transpose()?;
             Statement::Show { kind: kind_in(phrase), namespace }
         } else {
             refuse!(
-                "the statement `{:.40}` is not supported: the statements are SELECT from one table (with no WITH), \
-                 CREATE FUNCTION, DROP TABLE, DROP FUNCTION, SHOW TABLES and SHOW FUNCTIONS",
+                "the statement `{:.40}` is not supported: the statements are SELECT, INSERT, UPDATE, DELETE, \
+                 ALTER TABLE, DESCRIBE and REFRESH, and CREATE, DROP and SHOW for a TABLE, a FUNCTION or a \
+                 MATERIALIZED LAKE VIEW",
                 &self.text[self.start()..]
             )
         };
@@ -114,5 +119,9 @@ impl Parser<'_> {
 }
 
 fn kind_in(phrase: &str) -> ObjectKind {
-    if phrase.contains("TABLE") { ObjectKind::Table } else { ObjectKind::Function }
+    match phrase {
+        _ if phrase.contains("TABLE") => ObjectKind::Table,
+        _ if phrase.contains("VIEW") => ObjectKind::View,
+        _ => ObjectKind::Function,
+    }
 }

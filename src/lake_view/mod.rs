@@ -1,0 +1,15 @@
+//! Materialized lake views: Delta tables that hold a query's rows, refreshed with the least work that is correct.
+
+mod constraints;
+mod group_states;
+mod increment;
+mod lineage;
+mod output;
+mod refresh;
+mod source_change;
+mod state;
+mod strategy;
+
+pub use lineage::Lineage;
+pub use refresh::{Demand, Opened, View};
+pub use state::definition_of;

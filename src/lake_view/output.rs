@@ -1,0 +1,47 @@
+//! Takes a view's rows from many threads, checks them and writes its files.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Fields, Schema, SchemaRef};
+
+use super::constraints::Constraints;
+use crate::columns::{batch_of, conform};
+use crate::definition::{FullName, ViewDefinition};
+use crate::delta::{RowWriter, storable_fields};
+use crate::error::{Context, Result};
+use crate::job::Job;
+use crate::sql::Relation;
+
+pub struct Output {
+    pub schema: SchemaRef,
+    pub constraints: Constraints,
+    pub writer: RowWriter,
+    job: Job,
+}
+
+impl Output {
+    pub fn new(name: &FullName, view: &ViewDefinition, fields: &Fields, folder: &Path, job: &Job) -> Result<Arc<Self>> {
+        let fields = storable_fields(fields)?;
+        Ok(Arc::new(Self {
+            constraints: Constraints::compile(name, &view.constraints, &fields, job.now())?,
+            writer: RowWriter::new(folder, fields.clone(), &view.partition_by)?,
+            schema: Arc::new(Schema::new(fields)),
+            job: job.clone(),
+        }))
+    }
+
+    pub fn write(&self, batch: &RecordBatch) -> Result<()> {
+        let columns = batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| {
+            conform(column, field.data_type()).context(|| format!("column `{}`", field.name()))
+        });
+        let batch = batch_of(&self.schema, columns.collect::<Result<_>>()?, batch.num_rows())?;
+        self.writer.write(&self.constraints.apply(&batch)?, &self.job)
+    }
+
+    pub fn write_all(self: &Arc<Self>, rows: &Relation, spill_folder: &Path) -> Result<()> {
+        let output = self.clone();
+        rows.run(spill_folder, &self.job, Arc::new(move |batch| output.write(&batch)))
+    }
+}

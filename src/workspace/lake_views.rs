@@ -1,0 +1,155 @@
+//! Creating, refreshing and listing materialized lake views.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Workspace;
+use crate::definition::{FullName, RefreshResult, RefreshStrategy, ViewDefinition};
+use crate::delta::{Table, checked_properties};
+use crate::error::{Context, Error, Result, refuse, without_panics};
+use crate::job::Job;
+use crate::lake_view::{Demand, Lineage, Opened, View, definition_of};
+use crate::registry::{Session, TableKind, TableRecord};
+use crate::sql::Existing;
+
+pub(super) const ASKED_FOR: Demand = Demand::Full { reason: "a full refresh was asked for" };
+
+/// What became of each view, in dependency order.
+pub(super) type Refreshed = Vec<(FullName, Result<RefreshResult>)>;
+
+impl Workspace {
+    pub fn create_lake_view(&self, name: &str, function: &str, sources: &[String], job: &Job) -> Result<RefreshResult> {
+        self.create_view(&FullName::parse(name)?, ViewDefinition::in_python(function, sources)?, Existing::MustAgree, job)
+    }
+
+    pub(super) fn create_view(&self, name: &FullName, mut view: ViewDefinition, existing: Existing, job: &Job) -> Result<RefreshResult> {
+        let name = FullName::parse(&name.key())?;
+        let subject = || format!("creating view `{name}`");
+        view.properties = checked_properties(view.properties).context(subject)?;
+        let found = self.registry.read(|session| session.find_table(&name))?;
+        if found.is_none() || existing == Existing::Replace {
+            let mut lineage = self.lineage_of(&view.sources)?;
+            lineage.set(name.clone(), view.sources.clone());
+            lineage.ordered(std::slice::from_ref(&name)).context(subject)?;
+        }
+        let record = match found {
+            Some(record) => record,
+            None => {
+                let mut table = self.new_table(name.clone(), TableKind::View)?;
+                let result = self.write_view(&name, &table.folder, Demand::Create(&view), job).context(subject)?;
+                let Some(winner) = self.insert_table_unless_taken(&table.record)? else {
+                    table.keep();
+                    return Ok(result);
+                };
+                winner
+            }
+        };
+        if record.kind != TableKind::View {
+            return Err(Error::AlreadyExists(format!("`{name}` is a table; drop it, or give the view another name")));
+        }
+        match existing {
+            Existing::Replace => self.refresh_view(&record, Demand::Replace(&view), job),
+            Existing::MustAgree if self.view_definition(&record)? != view => Err(Error::AlreadyExists(format!(
+                "view `{name}` exists with another definition; use CREATE OR REPLACE MATERIALIZED LAKE VIEW, or drop it"
+            ))),
+            _ => Ok(RefreshResult::idle(name, RefreshStrategy::NoRefresh, "the view exists already".into())),
+        }
+    }
+
+    fn write_view(&self, name: &FullName, folder: &Path, demand: Demand, job: &Job) -> Result<RefreshResult> {
+        let open_source = |name: &FullName| {
+            if self.registry.read(|session| session.table(name))?.kind == TableKind::Parquet {
+                return Ok(Opened { rows: self.open_rows(name)?, table: None });
+            }
+            let table = Arc::new(self.open_table(name, None)?);
+            Ok(Opened { rows: table.rows_of(table.files()?.to_vec()), table: Some(table) })
+        };
+        let call_python = |function: &str, sources| self.interpreter()?.transform(function, sources);
+        View { name, folder, open_source: &open_source, call_python: &call_python }.refresh(demand, job)
+    }
+
+    pub(super) fn refresh_view(&self, record: &TableRecord, demand: Demand, job: &Job) -> Result<RefreshResult> {
+        let (name, folder) = (&record.name, self.folder_of(record));
+        let result = self.write_view(name, &folder, demand, job).context(|| format!("refreshing view `{name}`"))?;
+        if result.strategy != RefreshStrategy::NoRefresh {
+            // The refresh has succeeded, and what is not tidied now will be next time.
+            let _ = Table::open(&folder, None).and_then(|table| Arc::new(table).tidy(job));
+        }
+        self.forget_failure(name, job)?;
+        Ok(result)
+    }
+
+    /// Refreshes `views`, or all of them. Those that do not depend on a failed one go ahead, and then it is an error.
+    pub fn refresh_lake_views(&self, views: Option<&[String]>, optimal: bool, job: &Job) -> Result<Vec<RefreshResult>> {
+        let views = views.map(|names| names.iter().map(|name| FullName::parse(name)).collect::<Result<Vec<_>>>());
+        let refreshed = self.refresh_views(views.transpose()?, optimal, job)?;
+        let failures: Vec<String> = refreshed.iter().filter_map(|(_, result)| result.as_ref().err().map(Error::cause)).collect();
+        if !failures.is_empty() {
+            let others = if failures.len() < refreshed.len() { "\nThe other views were refreshed." } else { "" };
+            return Err(Error::Failed(format!("{}{others}", failures.join("\n"))));
+        }
+        refreshed.into_iter().map(|(_, result)| result).collect()
+    }
+
+    pub(super) fn refresh_views(&self, views: Option<Vec<FullName>>, optimal: bool, job: &Job) -> Result<Refreshed> {
+        let records = self.registry.read(|session| match &views {
+            Some(names) => names.iter().map(|name| view_record(session, name)).collect(),
+            None => view_records(session),
+        })?;
+        let names: Vec<FullName> = records.iter().map(|record| record.name.clone()).collect();
+        let lineage = self.lineage_of(&names)?;
+        let demand = if optimal { Demand::Optimal } else { Demand::Full { reason: "optimal refresh is switched off" } };
+        let job = job.part(1.0 / records.len().max(1) as f64);
+        // The views that are behind, each with the one that failed.
+        let (mut refreshed, mut behind) = (Refreshed::new(), Vec::<(&FullName, &FullName)>::new());
+        for name in lineage.ordered(&names)? {
+            let sources = lineage.sources_of(name);
+            let cause = behind.iter().find(|(view, _)| sources.contains(view)).map(|(_, cause)| *cause);
+            behind.extend(cause.map(|cause| (name, cause)));
+            let Some(record) = records.iter().find(|record| &record.name == name) else { continue };
+            let result = match cause {
+                Some(cause) => Err(Error::Failed(format!("view `{name}` was skipped, because `{cause}` failed"))),
+                None => without_panics(|| self.refresh_view(record, demand, &job)),
+            };
+            match &result {
+                Err(Error::Interrupted) => return Err(Error::Interrupted),
+                Err(_) if cause.is_none() => behind.push((name, name)),
+                _ => {}
+            }
+            refreshed.push((name.clone(), result));
+        }
+        Ok(refreshed)
+    }
+
+    pub(super) fn view_definition(&self, record: &TableRecord) -> Result<ViewDefinition> {
+        let definition = Table::open(&self.folder_of(record), None).and_then(|table| definition_of(&table));
+        definition.context(|| format!("view `{}`", record.name))
+    }
+
+    /// The views among `tables`, and all that they draw on.
+    fn lineage_of(&self, tables: &[FullName]) -> Result<Lineage> {
+        let mut views = self.registry.read(view_records)?;
+        let (mut lineage, mut wanted) = (Lineage::default(), tables.to_vec());
+        while let Some(name) = wanted.pop() {
+            let Some(position) = views.iter().position(|view| view.name == name) else { continue };
+            let view = views.swap_remove(position);
+            // One that cannot be opened says so when it is read or refreshed, and does not hold up the rest.
+            let sources = self.view_definition(&view).map(|definition| definition.sources).unwrap_or_default();
+            wanted.extend(sources.iter().cloned());
+            lineage.set(view.name, sources);
+        }
+        Ok(lineage)
+    }
+}
+
+pub(super) fn view_records(session: &Session) -> Result<Vec<TableRecord>> {
+    Ok(session.tables()?.into_iter().filter(|table| table.kind == TableKind::View).collect())
+}
+
+pub(super) fn view_record(session: &Session, name: &FullName) -> Result<TableRecord> {
+    let record = session.find_table(name)?.ok_or_else(|| session.missing_view(name))?;
+    if record.kind != TableKind::View {
+        refuse!("`{name}` is a table, and not a materialized lake view");
+    }
+    Ok(record)
+}
