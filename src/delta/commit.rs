@@ -11,6 +11,8 @@ use std::path::Path;
 use arrow::datatypes::Fields;
 use serde_json::{Value, json};
 
+use super::feed::check_feed_names;
+use super::properties::{CHANGE_DATA_FEED, is_on, new_protocol};
 use super::table::{LOG_FOLDER, engine, log_entry};
 use super::{DataFile, NewFile, Table};
 use crate::columns::schema_json;
@@ -27,8 +29,12 @@ pub struct Change<'a> {
     pub fields: Option<&'a Fields>,
     pub partition_columns: Option<&'a [String]>,
     pub properties: BTreeMap<&'a str, String>,
+    /// Properties to remove.
+    pub unset: Vec<String>,
     pub remove: Vec<&'a DataFile>,
     pub add: &'a mut [NewFile],
+    /// The change data feed's rows. With none, readers take the removed files as deletes and the added as inserts.
+    pub feed: &'a mut [NewFile],
     /// Files that only a property names.
     pub attached: &'a mut [NewFile],
 }
@@ -43,9 +49,10 @@ impl Change<'_> {
         if !put_entry(folder, version, &entry).context(subject)? {
             return Ok(false);
         }
-        self.add.iter_mut().chain(self.attached).for_each(|file| file.on_disk.keep());
+        self.add.iter_mut().chain(self.feed).chain(self.attached).for_each(|file| file.on_disk.keep());
         sync_folder(&log).context(subject)?;
-        if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
+        let interval = base.and_then(|base| base.snapshot.table_properties().checkpoint_interval);
+        if version > 0 && version.is_multiple_of(interval.map_or(CHECKPOINT_INTERVAL, u64::from)) {
             // The commit has landed and must be reported so. A missed checkpoint only makes the table slower to open.
             let _ = checkpoint(folder, version);
         }
@@ -58,11 +65,17 @@ impl Change<'_> {
         let info =
             json!({"timestamp": millis, "operation": self.operation, "operationParameters": {}, "engineInfo": engine});
         let mut actions = vec![json!({"commitInfo": info})];
-        if base.is_none() {
-            actions.push(json!({"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}));
-        }
-        if self.fields.is_some() || self.partition_columns.is_some() || !self.properties.is_empty() {
-            actions.push(json!({"metaData": self.metadata(base, millis)?}));
+        let sets_properties = !self.properties.is_empty() || !self.unset.is_empty();
+        if self.fields.is_some() || self.partition_columns.is_some() || sets_properties {
+            let metadata = self.metadata(base, millis)?;
+            if let Some(fields) = self.fields.or(base.map(Table::fields))
+                && is_on(&metadata["configuration"], CHANGE_DATA_FEED)
+            {
+                check_feed_names(fields)?;
+            }
+            actions
+                .extend(new_protocol(base, &metadata["configuration"])?.map(|protocol| json!({"protocol": protocol})));
+            actions.push(json!({"metaData": metadata}));
         }
         for file in &self.remove {
             let mut remove = json!({"path": file.path, "deletionTimestamp": millis, "dataChange": true,
@@ -80,6 +93,10 @@ impl Change<'_> {
             json!({"add": {"path": file.name, "partitionValues": file.group.partition_values, "size": file.bytes,
                 "modificationTime": millis, "dataChange": true, "stats": file.stats}})
         }));
+        actions.extend(self.feed.iter().map(|file| {
+            json!({"cdc": {"path": file.name, "partitionValues": file.group.partition_values, "size": file.bytes,
+                "dataChange": false}})
+        }));
         Ok(actions)
     }
 
@@ -94,6 +111,9 @@ impl Change<'_> {
         }
         if let Some(columns) = self.partition_columns {
             metadata["partitionColumns"] = json!(columns);
+        }
+        if let Some(configuration) = metadata["configuration"].as_object_mut() {
+            configuration.retain(|key, _| !self.unset.contains(key));
         }
         for (key, value) in &self.properties {
             metadata["configuration"][key] = json!(value);

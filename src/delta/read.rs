@@ -193,7 +193,7 @@ impl Scan<'_> {
 }
 
 /// The footer, set to decode INT96 straight to microseconds: nanoseconds overflow outside 1677 to 2262.
-fn read_footer(path: &Path) -> Result<ArrowReaderMetadata> {
+pub(super) fn read_footer(path: &Path) -> Result<ArrowReaderMetadata> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let footer = ArrowReaderMetadata::load(&File::open(path)?, options)?;
     let is_int96 = || footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == PhysicalType::INT96);

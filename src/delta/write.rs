@@ -127,6 +127,8 @@ pub struct FileWriters {
     /// Bytes of unfinished row groups, over all files.
     buffered: AtomicUsize,
     written: AtomicUsize,
+    /// Spreads the threads that find no free lane.
+    waits: AtomicUsize,
 }
 
 impl FileWriters {
@@ -140,6 +142,7 @@ impl FileWriters {
             full: Mutex::default(),
             buffered: AtomicUsize::new(0),
             written: AtomicUsize::new(0),
+            waits: AtomicUsize::new(0),
         }
     }
 
@@ -159,6 +162,18 @@ impl FileWriters {
             }
         }
         waiting.into_iter().try_for_each(|(lane, group, batch)| self.write_in(&mut lane.lock(), group, &batch, job))
+    }
+
+    /// For threads that are not the pool's: writes to the first of the group's first `lanes` files that is free.
+    pub fn write_in_free_lane(&self, group: FileGroup, lanes: usize, batch: &RecordBatch, job: &Job) -> Result<()> {
+        let lane = |number: usize| self.open.lock().entry((group.clone(), number)).or_default().clone();
+        let lanes = lanes.min(self.lanes);
+        for number in 0..lanes {
+            if let Some(mut free) = lane(number).try_lock() {
+                return self.write_in(&mut free, group.clone(), batch, job);
+            }
+        }
+        self.write_in(&mut lane(self.waits.fetch_add(1, Relaxed) % lanes).lock(), group.clone(), batch, job)
     }
 
     fn write_in(&self, lane: &mut Option<OpenFile>, group: FileGroup, batch: &RecordBatch, job: &Job) -> Result<()> {
@@ -208,10 +223,10 @@ impl FileWriters {
     }
 
     /// Closes and syncs every file.
-    pub fn finish(self) -> Result<Vec<NewFile>> {
+    pub fn finish(&self) -> Result<Vec<NewFile>> {
         let open: Vec<OpenFile> = self.open.lock().values().filter_map(|lane| lane.lock().take()).collect();
         let closed = parallel(open, |open| self.close(open))?;
-        let mut files = self.full.into_inner();
+        let mut files = std::mem::take(&mut *self.full.lock());
         files.extend(closed);
         let sync = |file: &NewFile| File::open(self.folder.join(&file.name)).and_then(|file| file.sync_all());
         parallel(&files, |file| sync(file).context(|| format!("writing to {}", self.folder.display())))?;

@@ -1,15 +1,16 @@
 //! Writing, registering and reading tables by name.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{RecordBatchIterator, RecordBatchReader};
 use uuid::Uuid;
 
 use super::Workspace;
-use crate::columns::Frame;
+use crate::columns::{Frame, RowSource};
 use crate::definition::FullName;
-use crate::delta::{Table, WriteMode, read_parquet, sync_folder, write_rows};
+use crate::delta::{ParquetFolder, Table, WriteMode, read_parquet, sync_folder, write_rows};
 use crate::error::{Context, Error, Result, refuse};
 use crate::job::Job;
 use crate::online::OnlineTable;
@@ -93,12 +94,22 @@ impl Workspace {
 
     pub(super) fn open_table(&self, name: &FullName, version: Option<u64>) -> Result<Table> {
         let record = self.registry.read(|session| session.table(name))?;
+        if record.kind == TableKind::Parquet {
+            refuse!(
+                "table `{name}` is a folder of Parquet files, which has no versions; build a lake view over it, \
+                 with CREATE MATERIALIZED LAKE VIEW ... AS SELECT * FROM {name}, and use that"
+            );
+        }
         Table::open(&self.folder_of(&record), version).context(|| format!("table `{name}`"))
     }
 
     /// All of a table's rows as they are now, for a query.
-    pub(super) fn open_rows(&self, name: &FullName) -> Result<std::sync::Arc<dyn crate::columns::RowSource>> {
-        let table = std::sync::Arc::new(self.open_table(name, None)?);
+    pub(super) fn open_rows(&self, name: &FullName) -> Result<Arc<dyn RowSource>> {
+        let record = self.registry.read(|session| session.table(name))?;
+        if record.kind == TableKind::Parquet {
+            return Ok(Arc::new(ParquetFolder::open(&self.folder_of(&record)).context(|| format!("table `{name}`"))?));
+        }
+        let table = Arc::new(self.open_table(name, None)?);
         Ok(table.rows_of(table.files()?.to_vec()))
     }
 

@@ -1,0 +1,109 @@
+//! Hive's layout: data files under `column=value` folders.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use arrow::datatypes::DataType;
+use chrono::{NaiveDate, NaiveDateTime};
+
+use super::table::LOG_FOLDER;
+use crate::columns::timestamp_type;
+use crate::error::{Context, Error, Result, refuse};
+
+const NULL_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
+const WHOLE_DECIMAL: DataType = DataType::Decimal128(38, 0);
+
+pub struct ListedFile {
+    pub path: PathBuf,
+    /// The columns that its folders give it, outermost first.
+    pub partitions: Vec<(String, Option<String>)>,
+}
+
+/// Whether anything has the name of a Delta log, however damaged.
+pub fn has_delta_log(folder: &Path) -> bool {
+    folder.join(LOG_FOLDER).symlink_metadata().is_ok()
+}
+
+/// The data files at any depth, by name.
+pub fn list_folder(folder: &Path) -> Result<Vec<ListedFile>> {
+    if !folder.is_dir() {
+        return Err(Error::NotFound(format!("there is no Delta table or folder at {}", folder.display())));
+    }
+    folder.ancestors().try_for_each(check_not_delta)?;
+    let (mut files, mut seen) = (Vec::new(), HashSet::new());
+    let mut pending = vec![(folder.to_owned(), Vec::new())];
+    while let Some((folder, partitions)) = pending.pop() {
+        let subject = || format!("listing {}", folder.display());
+        check_not_delta(&folder)?;
+        if !seen.insert(folder.canonicalize().context(subject)?) {
+            refuse!("links lead to the folder {} twice; remove one", folder.display());
+        }
+        for entry in std::fs::read_dir(&folder).context(subject)? {
+            let entry = entry.context(subject)?;
+            let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+            let partition = name.split_once('=').filter(|(column, _)| !column.is_empty());
+            if name.starts_with('.') || (name.starts_with('_') && !(partition.is_some() && path.is_dir())) {
+                continue;
+            }
+            let (found, mut partitions) = (path.metadata().context(|| path.display())?, partitions.clone());
+            if found.is_dir() {
+                partitions.extend(partition.map(|(column, value)| {
+                    (unescape(column), Some(unescape(value)).filter(|value| !["", NULL_VALUE].contains(&&**value)))
+                }));
+                pending.push((path, partitions));
+            } else if found.len() > 0 {
+                files.push(ListedFile { path, partitions });
+            }
+        }
+    }
+    files.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(files)
+}
+
+/// Without their log, a Delta table's files also give the rows that were deleted or replaced.
+fn check_not_delta(folder: &Path) -> Result<()> {
+    if has_delta_log(folder) {
+        refuse!(
+            "{} is a Delta table, whose files cannot be read as plain Parquet; register that folder itself",
+            folder.display()
+        );
+    }
+    Ok(())
+}
+
+fn unescape(text: &str) -> String {
+    // In a query string, and not here, these characters have a meaning.
+    let text = text.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
+    url::form_urlencoded::parse(text.as_bytes()).map(|(plain, _)| plain).collect()
+}
+
+/// The type that Spark gives a partition column with these values.
+pub fn inferred_type<'a>(values: impl Iterator<Item = &'a str>) -> DataType {
+    use DataType::*;
+    let wider = |a: DataType, b: DataType| match (&a, &b) {
+        _ if a == b => a,
+        (Int32, Int64 | Decimal128(..) | Float64) | (Int64, Decimal128(..)) | (Date32, Timestamp(..)) => b,
+        (Int64 | Decimal128(..) | Float64, Int32) | (Decimal128(..), Int64) | (Timestamp(..), Date32) => a,
+        _ => Utf8,
+    };
+    values.map(type_of).reduce(wider).unwrap_or(Utf8)
+}
+
+fn type_of(value: &str) -> DataType {
+    let is_padded_date = value.len() >= 10 && value.as_bytes()[4] == b'-' && value.as_bytes()[7] == b'-';
+    match value.parse::<i128>() {
+        Ok(whole) if i32::try_from(whole).is_ok() => DataType::Int32,
+        Ok(whole) if i64::try_from(whole).is_ok() => DataType::Int64,
+        Ok(whole) if whole.unsigned_abs() < 10u128.pow(38) => WHOLE_DECIMAL,
+        _ if value.parse::<f64>().is_ok_and(f64::is_finite) => DataType::Float64,
+        _ if ["NaN", "Infinity", "-Infinity"].contains(&value) => DataType::Float64,
+        _ if is_padded_date && NaiveDate::parse_from_str(value, "%Y-%m-%d").is_ok() => DataType::Date32,
+        _ if is_padded_date
+            && value.len() >= 19
+            && NaiveDateTime::parse_from_str(value, "%Y-%m-%d %H:%M:%S%.f").is_ok() =>
+        {
+            timestamp_type()
+        }
+        _ => DataType::Utf8,
+    }
+}
