@@ -6,7 +6,8 @@ use arrow::datatypes::{Field, FieldRef};
 use uuid::Uuid;
 
 use super::latest::{self, LatestState, time_column_of};
-use super::state::{TableState, read_state};
+use super::state::{FORMAT, TableState};
+use crate::delta::read_state;
 use crate::aggregate::empty_values;
 use crate::columns::{find_column, micros};
 use crate::definition::{TableFeature, same_name};
@@ -46,7 +47,7 @@ pub struct CurrentFeature {
 }
 
 fn latest_state(table: &Table) -> Result<Option<LatestState>> {
-    table.properties().contains_key(latest::PROPERTY).then(|| read_state(table, latest::PROPERTY)).transpose()
+    table.properties().contains_key(latest::PROPERTY).then(|| read_state(table, latest::PROPERTY, FORMAT)).transpose()
 }
 
 impl Summary {

@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::layout::{stored_field, widened};
-use super::state::{FORMAT, read_state};
+use super::state::FORMAT;
+use crate::delta::read_state;
 use super::{Outcome, Target};
 use crate::columns::{batch_of, conform, find_column, micros, timestamp_type};
 use crate::definition::{OperatorKind, RefreshStrategy, TableFeature};
@@ -55,7 +56,7 @@ pub fn update_latest(target: &Target, full: bool, job: &Job) -> Result<Outcome> 
     let (features, timing) = (target.features, target.features[0].timing());
     loop {
         let table = target.open()?;
-        let state = table.as_ref().map(|table| read_state::<LatestState>(table, PROPERTY)).transpose()?;
+        let state = table.as_ref().map(|table| read_state::<LatestState>(table, PROPERTY, FORMAT)).transpose()?;
         let source = (target.open_source)()?;
         let end = timing.end_at(job.now()).max(state.as_ref().map_or(Micros::MIN, |state| state.end));
         let run = LatestRun::new(features, &source, end, target, table.as_ref())?;
