@@ -33,7 +33,7 @@ fn kernel(criterion: &mut Criterion) {
     group.finish();
 
     let Ok(timeline) = timeline(&ordered) else { return };
-    let mut questions = Questions::default();
+    let mut questions = Questions { are_alike: true, ..Questions::default() };
     (0..ENTITIES).for_each(|entity| questions.ask(entity, (1..=DAYS).map(|day| day * DAY)));
     let sliding = WindowKind::Sliding { slide_duration: DAY, offset: None };
     let windows = [

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -49,6 +50,23 @@ def test_a_backfill_repairs_a_correction_and_reports_it(corrected):
 def test_rows_are_counted_whether_they_change_or_not(materialized):
     # Two entities, at the four boundaries whose three-day windows overlap the two days.
     assert materialized.backfill((day(10), day(12))).offline_rows_written == 8
+
+
+@pytest.mark.parametrize("also_changed", [(), (40,), (58,), (71,)])
+def test_a_short_window_beside_a_long_one_changes_only_near_the_range(ws, also_changed):
+    """The short one is needed wherever the long one is rewritten, and may be computed there only if it is not stale."""
+    short, long = replace(SPEND, name="short"), replace(SPEND, name="long", window=Window("sliding", 20 * DAY, DAY))
+    ws.clock.now = day(90)
+    ws.write(daily_events(range(90)))
+    ws.materialize(short, long)
+    old = {feature: ws.series(feature) for feature in (short, long)}
+    changed = (50, *also_changed)
+    ws.write(daily_events(n for n in range(90) if n not in changed) + daily_events(changed, scale=7.0), "overwrite")
+    assert ws.backfill((day(50), day(51))).offline_rows_written == 2 * 20
+    fresh = ws.fresh()
+    for feature, days in ((short, 3), (long, 20)):
+        rewritten = {day(n): fresh[("a",), day(n)][feature.name] for n in range(51, 51 + days)}
+        assert ws.series(feature) == old[feature] | rewritten
 
 
 def test_exactly_the_windows_that_overlap_the_range_change(materialized):

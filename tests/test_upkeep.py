@@ -1,13 +1,16 @@
 """Offline tables tidy themselves. Files age by the machine's clock, whatever the client's says."""
 
 import os
+import random
 import shutil
 import sqlite3
 import time
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
+from handmade_delta import HandmadeTable, field
 from processes import Child
 from support import DAY, LIFETIME, MINUTE, SPEND, assert_close
 
@@ -146,3 +149,17 @@ def test_triggered_runs_do_not_grow_the_registry(loaded):
         return Child(_registry_rows, loaded.folder).result()
 
     assert 0 < rows_after([DAY]) == rows_after([MINUTE, DAY] * 10)
+
+
+def test_a_checkpoint_too_large_to_write_in_one_part(fe, tmp_path):
+    table, row = HandmadeTable(tmp_path / "wordy"), pa.table({"n": [1]})
+    noise = random.Random(0)
+    adds = [table.add(row, {"note": noise.randbytes(1 << 19).hex()}) for _ in range(12)]
+    legacy = {"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}
+    table.commit(legacy, table.metadata([field("n", "long")]), *adds)
+    for _ in range(19):
+        table.commit({"commitInfo": {"operation": "NOTHING"}})
+    fe.register_table("main.shop.wordy", table.path)
+    fe.write_table("main.shop.wordy", row, mode="append")
+    assert (table.path / "_delta_log" / f"{20:020}.checkpoint.parquet").stat().st_size > 10 << 20
+    assert len(fe.read_table("main.shop.wordy")) == 13

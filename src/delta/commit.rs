@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::table::{LOG_FOLDER, engine, log_entry};
 use super::{DataFile, NewFile, Table};
 use crate::columns::schema_json;
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, without_panics};
 use crate::time::real_now;
 
 const CHECKPOINT_INTERVAL: u64 = 20;
@@ -47,7 +47,7 @@ impl Change<'_> {
         sync_folder(&log).context(subject)?;
         if version > 0 && version.is_multiple_of(CHECKPOINT_INTERVAL) {
             // The commit has landed and must be reported so. A missed checkpoint only makes the table slower to open.
-            let _ = checkpoint(folder, version);
+            let _ = without_panics(|| checkpoint(folder, version));
         }
         Ok(true)
     }
@@ -121,7 +121,11 @@ fn put_entry(folder: &Path, version: u64, entry: &str) -> std::io::Result<bool> 
 }
 
 fn checkpoint(folder: &Path, version: u64) -> Result<()> {
-    Table::open(folder, Some(version))?.snapshot.checkpoint(&*engine(folder)?, None)?;
+    let table = Table::open(folder, Some(version))?;
+    // A large checkpoint is written in parts, which need a runtime.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build()?;
+    let _inside = runtime.enter();
+    table.snapshot.checkpoint(&*engine(folder)?, None)?;
     let log = folder.join(LOG_FOLDER);
     for name in [&format!("{version:020}.checkpoint.parquet"), "_last_checkpoint"] {
         File::open(log.join(name))?.sync_all()?;

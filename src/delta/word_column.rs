@@ -136,7 +136,7 @@ impl WordColumn {
                 put_run_header(&mut levels, rows.div_ceil(8) << 1 | 1);
                 levels.extend(&nulls.inner().sliced()[..rows.div_ceil(8)]);
                 let mut present = Vec::with_capacity(rows - nulls.null_count());
-                nulls.valid_slices().for_each(|(start, end)| present.extend_from_slice(&words[start..end]));
+                present.extend(nulls.valid_indices().map(|row| words[row]));
                 words = present.into();
             }
         }

@@ -22,6 +22,12 @@ pub struct Estimate {
 
 impl Estimate {
     pub fn new(plan: &Plan, events: &SealedBuckets) -> Result<Self> {
+        let quick = Self::from_sample(plan, events, SAMPLED_ENTITIES)?;
+        // One busy entity among few can stand for too many, and no job is refused on that.
+        if quick.rows > MAX_ROWS { Self::from_sample(plan, events, usize::MAX) } else { Ok(quick) }
+    }
+
+    fn from_sample(plan: &Plan, events: &SealedBuckets, most_entities: usize) -> Result<Self> {
         let candidates = Candidates::new(plan);
         let mut filled: Vec<usize> = (0..events.count).filter(|&bucket| events.bytes(bucket) > 0).collect();
         let filled_count = filled.len();
@@ -29,7 +35,7 @@ impl Estimate {
         let samples = parallel(filled, |bucket| {
             let mut entities = Entities::default();
             let grouping = events.load(bucket, Selection::Sample(SAMPLE_BYTES), &mut entities)?.grouping(&entities);
-            let stride = entities.count().div_ceil(SAMPLED_ENTITIES).max(1);
+            let stride = entities.count().div_ceil(most_entities).max(1);
             let of_entity = |entity| candidates.of(grouping.times_of(entity), &[]);
             let sets: Vec<Intervals> = (0..entities.count()).step_by(stride).map(of_entity).collect();
             Ok((sets.iter().map(|set| set.size() as f64).sum::<f64>() * stride as f64, Intervals::union_of(&sets)))

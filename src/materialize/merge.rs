@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, RecordBatch, Scalar, TimestampMicrosecondArray, UInt32Array, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::cmp::neq;
-use arrow::compute::{filter_record_batch, interleave, take};
+use arrow::compute::{filter_record_batch, interleave, take, take_record_batch};
 use arrow::datatypes::SchemaRef;
 
 use super::arrange::Arranged;
@@ -58,7 +58,7 @@ impl Bucket<'_> {
         let batch = batch_of(self.schema, columns, kept.len())?;
         let slice_rows = |(slice, rows): &(i64, std::ops::Range<usize>)| {
             let part = |bits: &BooleanBuffer| bits.slice(rows.start, rows.len());
-            let batch = filter_record_batch(&batch.slice(rows.start, rows.len()), &part(&kept).into())?;
+            let batch = only(&batch.slice(rows.start, rows.len()), part(&kept))?;
             Ok(SliceRows { slice: *slice, batch, recomputed: part(&recomputed).count_set_bits() as u64 })
         };
         arranged.slices.iter().map(slice_rows).collect()
@@ -72,6 +72,8 @@ impl Bucket<'_> {
     /// Every feature's value in every row.
     fn values(&self, runs: &[Run], arranged: &Arranged) -> Result<Vec<ArrayRef>> {
         let (questions, columns) = (&arranged.questions, &self.plan.columns);
+        // Elsewhere only some of a window's rows were read.
+        let span = self.plan.span();
         let recomputed: Vec<BooleanBuffer> = columns.iter().map(|column| arranged.mask(&column.recompute)).collect();
         let is_computed = |column: usize| recomputed[column].count_set_bits() > 0;
         let measure = |index: usize| {
@@ -81,7 +83,7 @@ impl Bucket<'_> {
                 input: self.timeline_of(index).1,
                 operator: feature.operator.kind,
                 shape: Shape::of(&feature.window),
-                wanted: Some(NullBuffer::new(arranged.mask(&columns[index].computed()))),
+                wanted: Some(NullBuffer::new(arranged.mask(&columns[index].computed().intersect(&span)))),
             }
         };
         let has_own_timeline = |column: usize| self.continued.get(column).is_some_and(Option::is_some);
@@ -138,6 +140,14 @@ impl Bucket<'_> {
         }
         Ok(filled)
     }
+}
+
+/// Arrow's filter copies stretch by stretch once four rows in five are kept, which is slow while they are short.
+fn only(batch: &RecordBatch, kept: BooleanBuffer) -> Result<RecordBatch> {
+    if 32 * (kept.len() - kept.count_set_bits()) < kept.len() {
+        return Ok(filter_record_batch(batch, &kept.into())?);
+    }
+    Ok(take_record_batch(batch, &UInt32Array::from_iter_values(kept.set_indices_u32()))?)
 }
 
 /// The fresh value where there is one, else the stored one, else the blank that the absent row stood for.

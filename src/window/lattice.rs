@@ -26,15 +26,17 @@ impl Lattice {
         let (first_entity, asked) = questions.runs.first().filter(|_| questions.are_alike)?;
         let (ends, entity_count) = (&questions.ends[asked.clone()], questions.runs.len());
         let entities = *first_entity..first_entity + entity_count;
-        let rows = grouping.positions(entities.start).start..grouping.positions(entities.end - 1).end;
         let start = window_start(ends[0], longest);
+        // A busy entity is asked about in many pieces, each of which must see only its own rows.
+        let seen = |entity| grouping.positions_in(entity, start..ends[ends.len() - 1]);
+        let rows = seen(entities.start).start..seen(entities.end - 1).end;
         let span = ends[ends.len() - 1].checked_sub(start).filter(|_| start > Micros::MIN)?;
         let each = (span / grid.period) as usize;
         let pane_count = each.checked_mul(entity_count).filter(|&all| all <= rows.len() + 2 * questions.ends.len())?;
 
         // First each entity's opening row gets the step from the entity before, then the steps are summed.
         let mut pane_of = vec![0; rows.len() + 1];
-        entities.for_each(|entity| pane_of[grouping.positions(entity).end - rows.start] += each as u32);
+        entities.skip(1).for_each(|entity| pane_of[grouping.positions(entity).start - rows.start] += each as u32);
         pane_of.pop();
         let mut entity_start = 0;
         for (pane, &time) in pane_of.iter_mut().zip(&grouping.times[rows.clone()]) {
