@@ -55,7 +55,7 @@ def test_rows_are_counted_whether_they_change_or_not(materialized):
 @pytest.mark.parametrize("also_changed", [(), (40,), (58,), (71,)])
 def test_a_short_window_beside_a_long_one_changes_only_near_the_range(ws, also_changed):
     """The short one is needed wherever the long one is rewritten, and may be computed there only if it is not stale."""
-    short, long = replace(SPEND, name="short"), replace(SPEND, name="long", window=Window("sliding", 20 * DAY, DAY))
+    short, long = replace(SPEND, name="short"), replace(SPEND, name="long", window=Window(20 * DAY, DAY))
     ws.clock.now = day(90)
     ws.write(daily_events(range(90)))
     ws.materialize(short, long)
