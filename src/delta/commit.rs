@@ -31,6 +31,8 @@ pub struct Change<'a> {
     pub properties: BTreeMap<&'a str, String>,
     /// Properties to remove.
     pub unset: Vec<String>,
+    /// Whether the files added hold exactly the rows of those removed.
+    pub only_moves_rows: bool,
     pub remove: Vec<&'a DataFile>,
     pub add: &'a mut [NewFile],
     /// The change data feed's rows. With none, readers take the removed files as deletes and the added as inserts.
@@ -78,7 +80,7 @@ impl Change<'_> {
             actions.push(json!({"metaData": metadata}));
         }
         for file in &self.remove {
-            let mut remove = json!({"path": file.path, "deletionTimestamp": millis, "dataChange": true,
+            let mut remove = json!({"path": file.path, "deletionTimestamp": millis, "dataChange": !self.only_moves_rows,
                 "extendedFileMetadata": true, "partitionValues": file.partition_values, "size": file.bytes});
             // The kernel leaves out null partition values.
             for column in base.map_or(&[][..], Table::partition_columns) {
@@ -91,7 +93,7 @@ impl Change<'_> {
         }
         actions.extend(self.add.iter().map(|file| {
             json!({"add": {"path": file.name, "partitionValues": file.group.partition_values, "size": file.bytes,
-                "modificationTime": millis, "dataChange": true, "stats": file.stats}})
+                "modificationTime": millis, "dataChange": !self.only_moves_rows, "stats": file.stats}})
         }));
         actions.extend(self.feed.iter().map(|file| {
             json!({"cdc": {"path": file.name, "partitionValues": file.group.partition_values, "size": file.bytes,

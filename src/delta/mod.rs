@@ -2,6 +2,7 @@
 
 mod changes;
 mod commit;
+mod compact;
 mod dictionary;
 mod executor;
 mod feed;
@@ -26,6 +27,7 @@ mod write;
 
 pub use changes::FileChange;
 pub use commit::{Change, fence, sync_folder};
+pub use compact::UPKEEP_INTERVAL;
 pub use file_encoder::Tuning;
 pub use files::DataFile;
 pub use parquet_folder::ParquetFolder;

@@ -38,8 +38,9 @@ impl Constraints {
             let (evaluator, reads_clock) = (program.evaluator(&[0])?, program.reads_clock());
             Ok(Check { constraint: constraint.clone(), evaluator, reads_clock, mismatches: AtomicU64::new(0) })
         };
-        let checks =
-            constraints.iter().map(|constraint| compile(constraint).context(|| format!("constraint `{}`", constraint.name)));
+        let checks = constraints
+            .iter()
+            .map(|constraint| compile(constraint).context(|| format!("constraint `{}`", constraint.name)));
         Ok(Self { checks: checks.collect::<Result<_>>()?, dropped: AtomicU64::new(0) })
     }
 

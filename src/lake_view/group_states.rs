@@ -97,7 +97,11 @@ impl RowSource for StateFiles {
             let (path, schema) = (path.clone(), schema.clone());
             let wanted = move |stored: RecordBatch| {
                 let rows = stored.num_rows();
-                batch_of(&schema, conform_columns(stored.schema().fields(), stored.columns(), rows, schema.fields())?, rows)
+                batch_of(
+                    &schema,
+                    conform_columns(stored.schema().fields(), stored.columns(), rows, schema.fields())?,
+                    rows,
+                )
             };
             Box::new(move || Ok(Box::new(read_parquet(&path)?.map(move |stored| wanted(stored?))) as Batches)) as Part
         };

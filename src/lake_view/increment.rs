@@ -23,7 +23,10 @@ pub struct Evolved {
 pub enum Growth {
     None,
     /// The rows now are those of both.
-    Added { earlier: Relation, added: Relation },
+    Added {
+        earlier: Relation,
+        added: Relation,
+    },
     Unknown,
 }
 
@@ -56,7 +59,9 @@ impl Increment<'_> {
             return Ok(known.clone());
         }
         let mut inputs = maintained_inputs(part).iter().map(|input| self.evolve(input)).collect::<Result<Vec<_>>>()?;
-        inputs.extend(part.inputs()[inputs.len()..].iter().map(|input| Evolved { now: input.clone(), growth: Growth::None }));
+        inputs.extend(
+            part.inputs()[inputs.len()..].iter().map(|input| Evolved { now: input.clone(), growth: Growth::None }),
+        );
         let evolved = match part.shape() {
             Shape::Scan { table } => Evolved { now: part.clone(), growth: table.map_or(Growth::None, self.growth_of) },
             Shape::Constant => Evolved { now: part.clone(), growth: Growth::None },
@@ -81,8 +86,11 @@ impl Increment<'_> {
             (Some(stored), Growth::Added { added, .. }) => {
                 let added = self.states.write(&part.partial_states(added.clone())?, self.job)?;
                 let both = Relation::union_all([stored, &added].map(|groups| self.states.rows(groups, &fields)).into());
-                let merged =
-                    if added.rows == 0 { stored.clone() } else { self.states.write(&part.merged_states(both)?, self.job)? };
+                let merged = if added.rows == 0 {
+                    stored.clone()
+                } else {
+                    self.states.write(&part.merged_states(both)?, self.job)?
+                };
                 let only_adds_groups = merged.rows == stored.rows + added.rows;
                 (merged, only_adds_groups.then_some((stored, added)))
             }

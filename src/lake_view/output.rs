@@ -33,9 +33,10 @@ impl Output {
     }
 
     pub fn write(&self, batch: &RecordBatch) -> Result<()> {
-        let columns = batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| {
-            conform(column, field.data_type()).context(|| format!("column `{}`", field.name()))
-        });
+        let columns =
+            batch.columns().iter().zip(self.schema.fields()).map(|(column, field)| {
+                conform(column, field.data_type()).context(|| format!("column `{}`", field.name()))
+            });
         let batch = batch_of(&self.schema, columns.collect::<Result<_>>()?, batch.num_rows())?;
         self.writer.write(&self.constraints.apply(&batch)?, &self.job)
     }

@@ -35,7 +35,9 @@ pub struct Opened {
 #[derive(Clone, Copy)]
 pub enum Demand<'a> {
     Optimal,
-    Full { reason: &'a str },
+    Full {
+        reason: &'a str,
+    },
     /// In an empty folder that no one else knows of.
     Create(&'a ViewDefinition),
     Replace(&'a ViewDefinition),
@@ -67,7 +69,8 @@ impl View<'_> {
         loop {
             job.check()?;
             let table = (!matches!(demand, Demand::Create(_))).then(open).transpose()?;
-            let is_overtaken = || table.as_ref().is_some_and(|table| open().is_ok_and(|now| now.version() > table.version()));
+            let is_overtaken =
+                || table.as_ref().is_some_and(|table| open().is_ok_and(|now| now.version() > table.version()));
             match Attempt::new(self, table.as_ref(), demand, job).and_then(|attempt| attempt.run(demand)) {
                 Ok(Some(result)) => return Ok(result),
                 // The winner may have removed stored groups that this attempt was reading.
@@ -117,7 +120,11 @@ impl<'a> Attempt<'a> {
         let result = RefreshResult {
             rows_written: files.iter().map(|file| file.rows).sum(),
             source_files_read: wholes.chain(self.parts.borrow().iter()).map(|rows| rows.files_read()).sum(),
-            source_version: self.sources.iter().find_map(|(name, _)| source_versions.get(&name.key())).map_or(0, |at| *at),
+            source_version: self
+                .sources
+                .iter()
+                .find_map(|(name, _)| source_versions.get(&name.key()))
+                .map_or(0, |at| *at),
             source_versions,
             rows_dropped,
             dropped_by_constraint,
@@ -130,7 +137,8 @@ impl<'a> Attempt<'a> {
         let (table, state) = self.base.as_ref().map(|(table, state)| (*table, state)).unzip();
         let is_defined = matches!(demand, Demand::Create(_) | Demand::Replace(_));
         let declared = self.next.definition.properties.iter().filter(|_| is_defined);
-        let mut properties: BTreeMap<&str, String> = declared.map(|(key, value)| (key.as_str(), value.clone())).collect();
+        let mut properties: BTreeMap<&str, String> =
+            declared.map(|(key, value)| (key.as_str(), value.clone())).collect();
         properties.insert(PROPERTY, serde_json::to_string(&self.next)?);
         let existing = table.filter(|_| is_defined).into_iter().flat_map(|table| table.properties().keys());
         let change = Change {
@@ -156,7 +164,8 @@ impl<'a> Attempt<'a> {
     }
 
     fn run_function(&self, function: &str, demanded: Option<String>) -> Result<Computed> {
-        let read = |(_, source): &(_, Opened)| Relation::scan(None, source.rows.clone()).collect(self.view.folder, self.job);
+        let read =
+            |(_, source): &(_, Opened)| Relation::scan(None, source.rows.clone()).collect(self.view.folder, self.job);
         let rows = (self.view.call_python)(function, self.sources.iter().map(read).collect::<Result<_>>()?)?;
         let rows = rows.without_index()?;
         let output = self.output(rows.schema.fields())?;
@@ -203,7 +212,10 @@ impl<'a> Attempt<'a> {
             return Some(format!("{name} is not a Delta table, so its changes cannot be told"));
         }
         let is_untouched = table.changes_since(state.version, &[], false).is_some_and(|changes| changes.is_empty());
-        let has_same_sources = state.consumed.iter().all(|(key, then)| self.next.consumed.get(key).is_some_and(|now| now.columns == then.columns));
+        let has_same_sources = state
+            .consumed
+            .iter()
+            .all(|(key, then)| self.next.consumed.get(key).is_some_and(|now| now.columns == then.columns));
         if !is_untouched || (has_same_sources && table.fields() != output.schema.fields()) {
             return Some("another writer has changed the view".into());
         }
@@ -220,9 +232,15 @@ impl<'a> Attempt<'a> {
     }
 
     /// The rows to write, and whether they replace the view's.
-    fn evolve(&mut self, query: &Relation, changes: &Changes, stored: Option<&[StoredGroups]>) -> Result<(Option<Relation>, bool)> {
+    fn evolve(
+        &mut self,
+        query: &Relation,
+        changes: &Changes,
+        stored: Option<&[StoredGroups]>,
+    ) -> Result<(Option<Relation>, bool)> {
         let growth_of = |name: &FullName| {
-            let table = self.sources.iter().find(|(known, _)| known == name).and_then(|(_, source)| source.table.as_ref());
+            let table =
+                self.sources.iter().find(|(known, _)| known == name).and_then(|(_, source)| source.table.as_ref());
             let (Some(table), Some((_, SourceChange::Appended(appended)))) =
                 (table, changes.iter().find(|(known, _)| known == name))
             else {
@@ -233,7 +251,8 @@ impl<'a> Attempt<'a> {
             Growth::Added { earlier: Relation::scan(None, earlier), added: Relation::scan(None, added) }
         };
         let (groups, visited) = Default::default();
-        let mut increment = Increment { growth_of: &growth_of, stored, states: &mut self.states, job: self.job, groups, visited };
+        let mut increment =
+            Increment { growth_of: &growth_of, stored, states: &mut self.states, job: self.job, groups, visited };
         let evolved = increment.evolve(query)?;
         self.next.groups = increment.groups;
         Ok(match evolved.growth {

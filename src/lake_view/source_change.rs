@@ -83,7 +83,14 @@ impl SourceChange {
             can_read_earlier = files.as_ref().is_ok_and(|files| files.iter().all(|file| table.can_read(file)));
             earlier = files.unwrap_or_default();
         }
-        let count = |files: &[DataFile]| files.iter().map(|file| file.live_rows().unwrap_or(file.rows_estimate())).sum();
-        Ok(Self::Appended(Appended { added_rows: count(&added), all_rows: count(live), added, earlier, can_read_earlier }))
+        let count =
+            |files: &[DataFile]| files.iter().map(|file| file.live_rows().unwrap_or(file.rows_estimate())).sum();
+        Ok(Self::Appended(Appended {
+            added_rows: count(&added),
+            all_rows: count(live),
+            added,
+            earlier,
+            can_read_earlier,
+        }))
     }
 }

@@ -37,11 +37,16 @@ pub fn obstacle_in(query: &Relation) -> Option<String> {
     if let Some(what) = find(query, Relation::inputs, &Relation::nondeterminism) {
         return Some(format!("the query uses {what}, which is not deterministic"));
     }
-    let unsupported = |part: &Relation| if let Shape::Other { construct } = part.shape() { Some(construct) } else { None };
+    let unsupported =
+        |part: &Relation| if let Shape::Other { construct } = part.shape() { Some(construct) } else { None };
     find(query, maintained_inputs, &unsupported).map(|construct| format!("the query uses {construct}"))
 }
 
-fn find(part: &Relation, inputs: fn(&Relation) -> &[Relation], test: &dyn Fn(&Relation) -> Option<String>) -> Option<String> {
+fn find(
+    part: &Relation,
+    inputs: fn(&Relation) -> &[Relation],
+    test: &dyn Fn(&Relation) -> Option<String>,
+) -> Option<String> {
     test(part).or_else(|| inputs(part).iter().find_map(|input| find(input, inputs, test)))
 }
 
@@ -56,7 +61,8 @@ pub fn maintained_inputs(part: &Relation) -> &[Relation] {
 /// The positions of the sources under `part` that have grown, or why their new rows are not enough to go on.
 fn grown_under(part: &Relation, changes: &Changes) -> Result<BTreeSet<usize>, String> {
     let inputs = part.inputs().iter().map(|input| grown_under(input, changes)).collect::<Result<Vec<_>, _>>()?;
-    let lacks_earlier = |source: &&usize| matches!(&changes[**source].1, SourceChange::Appended(rows) if !rows.can_read_earlier);
+    let lacks_earlier =
+        |source: &&usize| matches!(&changes[**source].1, SourceChange::Appended(rows) if !rows.can_read_earlier);
     match (part.shape(), &inputs[..]) {
         (Shape::Scan { table }, _) => {
             let has_grown = |(name, change): &(_, _)| Some(name) == table && !matches!(change, SourceChange::None);
@@ -67,7 +73,10 @@ fn grown_under(part: &Relation, changes: &Changes) -> Result<BTreeSet<usize>, St
             Err(format!("{} has new rows, and is {place}{construct}", changes[source].0))
         }
         (Shape::InnerJoin, [left, right]) if let Some(&source) = right.first().and(left.iter().find(lacks_earlier)) => {
-            Err(format!("both sides of a join have grown, and the earlier files of {} were vacuumed", changes[source].0))
+            Err(format!(
+                "both sides of a join have grown, and the earlier files of {} were vacuumed",
+                changes[source].0
+            ))
         }
         _ => Ok(inputs.into_iter().flatten().collect()),
     }

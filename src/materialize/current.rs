@@ -7,10 +7,10 @@ use uuid::Uuid;
 
 use super::latest::{self, LatestState, time_column_of};
 use super::state::{FORMAT, TableState};
-use crate::delta::read_state;
 use crate::aggregate::empty_values;
 use crate::columns::{find_column, micros};
 use crate::definition::{TableFeature, same_name};
+use crate::delta::read_state;
 use crate::delta::{Table, TimeFilter};
 use crate::error::Result;
 use crate::intervals::Intervals;

@@ -16,10 +16,10 @@ use uuid::Uuid;
 
 use super::layout::{stored_field, widened};
 use super::state::FORMAT;
-use crate::delta::read_state;
 use super::{Outcome, Target};
 use crate::columns::{batch_of, conform, find_column, micros, timestamp_type};
 use crate::definition::{OperatorKind, RefreshStrategy, TableFeature};
+use crate::delta::read_state;
 use crate::delta::{Change, DataFile, FileGroup, FileWriters, NewFile, Table, Tuning};
 use crate::error::Result;
 use crate::intervals::Intervals;

@@ -112,11 +112,22 @@ impl Workspace {
         self.call(py, |core, job| core.sql(statement, job).map(Frame))
     }
 
-    fn create_lake_view(&self, py: Python, name: &str, function: &str, sources: Vec<String>) -> PyResult<Json<RefreshResult>> {
+    fn create_lake_view(
+        &self,
+        py: Python,
+        name: &str,
+        function: &str,
+        sources: Vec<String>,
+    ) -> PyResult<Json<RefreshResult>> {
         self.call(py, |core, job| core.create_lake_view(name, function, &sources, job).map(Json))
     }
 
-    fn refresh_lake_views(&self, py: Python, views: Option<Vec<String>>, optimal: bool) -> PyResult<Json<Vec<RefreshResult>>> {
+    fn refresh_lake_views(
+        &self,
+        py: Python,
+        views: Option<Vec<String>>,
+        optimal: bool,
+    ) -> PyResult<Json<Vec<RefreshResult>>> {
         self.call(py, |core, job| core.refresh_lake_views(views.as_deref(), optimal, job).map(Json))
     }
 

@@ -82,6 +82,13 @@ impl RowProgram {
         Ok(if transformation.is_none() { Self { fields: columns.clone(), ..program } } else { program })
     }
 
+    /// One expression over a table's columns, as the only output.
+    pub fn of_expression(table: &FullName, columns: &Fields, text: &str, now: Micros) -> Result<Self> {
+        let translator = Translator { scope: Scope::of_table(table, None, columns), text, now };
+        let value = translator.value(&parse_filter(text)?)?;
+        Self::new(None, vec![(Named { name: String::new(), value }, quoted(text))])
+    }
+
     pub(super) fn new(filter: Option<Labelled<Typed>>, outputs: Vec<Labelled<Named>>) -> Result<Self> {
         if let Some((_, label)) = outputs.iter().find(|(output, _)| holds(&output.value.data_type, is_interval)) {
             refuse!("{label} is an interval, which cannot be a column: use datediff or timestampdiff for a number");

@@ -19,10 +19,21 @@ pub(super) type Refreshed = Vec<(FullName, Result<RefreshResult>)>;
 
 impl Workspace {
     pub fn create_lake_view(&self, name: &str, function: &str, sources: &[String], job: &Job) -> Result<RefreshResult> {
-        self.create_view(&FullName::parse(name)?, ViewDefinition::in_python(function, sources)?, Existing::MustAgree, job)
+        self.create_view(
+            &FullName::parse(name)?,
+            ViewDefinition::in_python(function, sources)?,
+            Existing::MustAgree,
+            job,
+        )
     }
 
-    pub(super) fn create_view(&self, name: &FullName, mut view: ViewDefinition, existing: Existing, job: &Job) -> Result<RefreshResult> {
+    pub(super) fn create_view(
+        &self,
+        name: &FullName,
+        mut view: ViewDefinition,
+        existing: Existing,
+        job: &Job,
+    ) -> Result<RefreshResult> {
         let name = FullName::parse(&name.key())?;
         let subject = || format!("creating view `{name}`");
         view.properties = checked_properties(view.properties).context(subject)?;
@@ -83,7 +94,8 @@ impl Workspace {
     pub fn refresh_lake_views(&self, views: Option<&[String]>, optimal: bool, job: &Job) -> Result<Vec<RefreshResult>> {
         let views = views.map(|names| names.iter().map(|name| FullName::parse(name)).collect::<Result<Vec<_>>>());
         let refreshed = self.refresh_views(views.transpose()?, optimal, job)?;
-        let failures: Vec<String> = refreshed.iter().filter_map(|(_, result)| result.as_ref().err().map(Error::cause)).collect();
+        let failures: Vec<String> =
+            refreshed.iter().filter_map(|(_, result)| result.as_ref().err().map(Error::cause)).collect();
         if !failures.is_empty() {
             let others = if failures.len() < refreshed.len() { "\nThe other views were refreshed." } else { "" };
             return Err(Error::Failed(format!("{}{others}", failures.join("\n"))));

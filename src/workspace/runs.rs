@@ -5,15 +5,12 @@ use super::backfills::check_no_backfill;
 use super::features::{Registered, resolve};
 use crate::backfill::as_ranges;
 use crate::definition::{FeatureRef, FullName, RefreshResult, RefreshStrategy, TableFeature, Trigger};
-use crate::delta::Table;
+use crate::delta::{Table, UPKEEP_INTERVAL};
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::materialize::{Goal, Outcome, Target, update, update_latest};
 use crate::registry::{Materialization, RunRecord, Session, TableKind, TableRecord};
 use crate::time::in_calendar;
-
-/// Upkeep lists the table's folder and log, so it waits for every this many commits.
-const UPKEEP_INTERVAL: u64 = 10;
 
 /// A table, with what the registry says of its features.
 pub(super) struct Materialized {
@@ -60,7 +57,8 @@ impl Workspace {
     /// Ends the back-off of a table whose triggered runs have been failing.
     pub(super) fn forget_failure(&self, table: &FullName, job: &Job) -> Result<()> {
         if self.registry.read(|session| session.last_run(table))?.is_some_and(|last| last.failure.is_some()) {
-            self.registry.write(|session| session.put_run(table, &RunRecord { attempted: job.now(), failure: None }))?;
+            self.registry
+                .write(|session| session.put_run(table, &RunRecord { attempted: job.now(), failure: None }))?;
         }
         Ok(())
     }

@@ -66,7 +66,8 @@ impl Workspace {
             table => table?,
         };
         let source = table.features[0].rows.source.table()?;
-        let source_is_view = || self.registry.read(|session| session.table(&source)).is_ok_and(|source| source.kind == TableKind::View);
+        let source_is_view =
+            || self.registry.read(|session| session.table(&source)).is_ok_and(|source| source.kind == TableKind::View);
         if !views_are_ready && source_is_view() {
             return Ok(None);
         }

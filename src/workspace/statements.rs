@@ -23,7 +23,9 @@ impl Workspace {
                 return query.relation(&|name| self.open_rows(name), job.now())?.collect(&self.folder, job);
             }
             Statement::Modification(modification) => return self.modify(*modification, job),
-            Statement::CreateView { name, view, existing } => return result_frame(self.create_view(&name, *view, existing, job)?),
+            Statement::CreateView { name, view, existing } => {
+                return result_frame(self.create_view(&name, *view, existing, job)?);
+            }
             Statement::RefreshView { name, full } => {
                 let view = self.registry.read(|session| view_record(session, &name))?;
                 return result_frame(self.refresh_view(&view, if full { ASKED_FOR } else { Demand::Optimal }, job)?);

@@ -17,7 +17,7 @@ use crate::online::OnlineTable;
 use crate::registry::{TableKind, TableRecord};
 use crate::time::age_of;
 
-const TABLES_FOLDER: &str = "tables";
+pub(super) const TABLES_FOLDER: &str = "tables";
 /// Marks a folder whose table has never been in the registry.
 const UNFINISHED: &str = "_unfinished";
 const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 86_400);
@@ -163,7 +163,7 @@ impl Workspace {
     }
 
     /// Returns the table that has the name already, if there is one.
-    fn insert_table_unless_taken(&self, table: &TableRecord) -> Result<Option<TableRecord>> {
+    pub(super) fn insert_table_unless_taken(&self, table: &TableRecord) -> Result<Option<TableRecord>> {
         self.registry.write(|session| match session.find_table(&table.name)? {
             None => session.insert_table(table).map(|()| None),
             existing => Ok(existing),

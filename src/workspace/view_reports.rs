@@ -43,7 +43,8 @@ pub(super) fn result_frame(result: RefreshResult) -> Result<Frame> {
 
 impl Workspace {
     pub(super) fn show_views(&self, namespace: Option<&str>) -> Result<Frame> {
-        let (mut views, schedule) = self.registry.read(|session| Ok((view_records(session)?, session.view_schedule()?)))?;
+        let (mut views, schedule) =
+            self.registry.read(|session| Ok((view_records(session)?, session.view_schedule()?)))?;
         views.retain(|view| namespace.is_none_or(|namespace| view.name.namespace() == namespace));
         let cron = schedule.as_ref().map(|record| record.schedule.cron()).transpose()?;
         let mut rows = Vec::new();

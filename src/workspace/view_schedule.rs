@@ -1,7 +1,8 @@
 //! Has the scheduler refresh the lake views.
 
-use super::schedule::Pending;
 use super::Workspace;
+use super::schedule::{Pending, Turn};
+use super::tables::TABLES_FOLDER;
 use crate::definition::{ViewSchedule, next_firing};
 use crate::error::{Error, Result};
 use crate::job::Job;
@@ -16,7 +17,9 @@ impl Workspace {
             if session.view_schedule()?.map(|record| record.schedule) == schedule {
                 return Ok(());
             }
-            session.put_view_schedule(schedule.map(|schedule| ScheduleRecord { schedule, owner, last_run: job.now() }).as_ref())
+            session.put_view_schedule(
+                schedule.map(|schedule| ScheduleRecord { schedule, owner, last_run: job.now() }).as_ref(),
+            )
         })
     }
 
@@ -32,7 +35,7 @@ impl Workspace {
         if self.due_view_schedule(job)?.is_none() {
             return Ok(true);
         }
-        let Ok(_turn) = super::schedule::Turn::take(&self.folder.join(super::tables::TABLES_FOLDER)) else { return Ok(false) };
+        let Ok(_turn) = Turn::take(&self.folder.join(TABLES_FOLDER)) else { return Ok(false) };
         // Asked again with the turn in hand, so that two schedulers never both think so.
         let Some(schedule) = self.due_view_schedule(job)? else { return Ok(true) };
         let refreshed = match self.refresh_views(None, schedule.optimal, job) {
@@ -44,7 +47,8 @@ impl Workspace {
                 match result {
                     Ok(result) => pending.results.push(result),
                     Err(error) => {
-                        session.put_run(&view, &RunRecord { attempted: job.now(), failure: Some((1, error.cause())) })?;
+                        session
+                            .put_run(&view, &RunRecord { attempted: job.now(), failure: Some((1, error.cause())) })?;
                         pending.failures.push(error.cause());
                     }
                 }

@@ -13,7 +13,9 @@ impl Parser<'_> {
     pub fn statement(&mut self) -> Result<Statement> {
         let statement = if self.sees_query() {
             Statement::Query(Box::new(self.query()?))
-        } else if let Some(phrase) = self.eat_any(&["CREATE MATERIALIZED LAKE VIEW", "CREATE OR REPLACE MATERIALIZED LAKE VIEW"]) {
+        } else if let Some(phrase) =
+            self.eat_any(&["CREATE MATERIALIZED LAKE VIEW", "CREATE OR REPLACE MATERIALIZED LAKE VIEW"])
+        {
             self.create_view(phrase.contains("REPLACE"))?
         } else if self.eat("REFRESH MATERIALIZED LAKE VIEW") {
             Statement::RefreshView { name: self.full_name()?, full: self.eat("FULL") }
@@ -23,7 +25,9 @@ impl Parser<'_> {
             self.create_function(phrase != "CREATE FUNCTION")?
         } else if let Some(phrase) = self.eat_any(&["DROP TABLE", "DROP FUNCTION", "DROP MATERIALIZED LAKE VIEW"]) {
             Statement::Drop { kind: kind_in(phrase), if_exists: self.eat("IF EXISTS"), name: self.full_name()? }
-        } else if let Some(phrase) = self.eat_any(&["SHOW TABLES", "SHOW FUNCTIONS", "SHOW USER FUNCTIONS", "SHOW MATERIALIZED LAKE VIEWS"]) {
+        } else if let Some(phrase) =
+            self.eat_any(&["SHOW TABLES", "SHOW FUNCTIONS", "SHOW USER FUNCTIONS", "SHOW MATERIALIZED LAKE VIEWS"])
+        {
             let namespace = self.eat_any(&["IN", "FROM"]).map(|_| self.namespace()).transpose()?;
             Statement::Show { kind: kind_in(phrase), namespace }
         } else {
