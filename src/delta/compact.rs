@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::job::Job;
 
 const SMALL_FILE_BYTES: u64 = 8 << 20;
-/// In one partition.
+/// In one partition and of one size, within this same factor, so that a row is rewritten only a few times.
 const MOST_SMALL_FILES: usize = 32;
 /// Clean-up lists the table's folder and log, so it waits for every this many commits.
 pub const UPKEEP_INTERVAL: u64 = 10;
@@ -25,12 +25,13 @@ impl Table {
 
     /// False if there was no need, or another commit got there first.
     fn compact(self: &Arc<Self>, job: &Job) -> Result<bool> {
-        let mut by_partition: BTreeMap<BTreeMap<_, _>, Vec<&DataFile>> = BTreeMap::new();
+        let mut alike: BTreeMap<(BTreeMap<_, _>, u32), Vec<&DataFile>> = BTreeMap::new();
         for file in self.files()?.iter().filter(|file| file.bytes < SMALL_FILE_BYTES) {
-            by_partition.entry(file.partition_values.iter().collect()).or_default().push(file);
+            let size = file.rows_estimate().max(1).ilog(MOST_SMALL_FILES as u64);
+            alike.entry((file.partition_values.iter().collect(), size)).or_default().push(file);
         }
         let remove: Vec<&DataFile> =
-            by_partition.into_values().filter(|files| files.len() > MOST_SMALL_FILES).flatten().collect();
+            alike.into_values().filter(|files| files.len() > MOST_SMALL_FILES).flatten().collect();
         if remove.is_empty() {
             return Ok(false);
         }
