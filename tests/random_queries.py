@@ -66,7 +66,11 @@ SUPPORTED = {
         "SELECT x.k % 3 AS k, {agg} - COUNT(x.s) AS v, MAX(x.s) AS s FROM {a} x GROUP BY x.k % 3",
     ],
     # A group may enter these views, or leave them, as it grows.
-    "having": [_GROUPS + " HAVING COUNT(*) % 2 = 1", _GROUPS + " HAVING SUM(x.v) > 2", _GROUPS + " HAVING COUNT(*) < 3"],
+    "having": [
+        _GROUPS + " HAVING COUNT(*) % 2 = 1",
+        _GROUPS + " HAVING SUM(x.v) > 2",
+        _GROUPS + " HAVING COUNT(*) < 3",
+    ],
     "key not selected": [
         "SELECT COUNT(*) AS k, {agg} AS v, MAX(x.s) AS s FROM {a} x GROUP BY x.k",
         "SELECT COUNT(x.v) AS k, {agg} AS v, x.s FROM {a} x GROUP BY x.k, x.s",

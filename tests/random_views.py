@@ -15,7 +15,7 @@ from random_queries import SUPPORTED, UNSUPPORTED, Queries, Query, scan
 BUSY, QUIET = ["lake.a", "lake.b"], "lake.c"
 ROUNDS, MOST_SCANS, MOST_ROWS = 3, 5, 400
 WRITERS = ("write_table", "INSERT", "deltalake")
-CHECKS = {"not_negative": "v >= 0", "has_key": "k IS NOT NULL", "not_q": "s <> 'q' OR v > 3"}
+CHECKS = {"is_even": "v % 2 = 0", "small_key": "k < 4", "not_q": "s <> 'q' OR v > 3"}
 PROPERTIES = ("delta.enableChangeDataFeed = true", "'team' = 'risk'")
 CHANGES = {
     "append": 16,

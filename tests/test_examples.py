@@ -43,9 +43,9 @@ def flights_with_planes():
 
 
 def weekly_seat_miles(flights):
-    """By airport and the midnight that ends the week, up to the end of 2013."""
+    """By airport and the midnight that ends the week, from the first whole week to the end of 2013."""
     daily = flights.dropna(subset="dep_delay").pivot_table("seat_miles", "day", "origin", aggfunc="sum")
-    weekly = daily.rolling("7D").sum().shift(freq="D").loc[:"2014-01-01"]
+    weekly = daily.rolling("7D").sum().shift(freq="D").loc["2013-01-08":"2014-01-01"]
     return weekly.unstack().to_dict()
 
 
