@@ -18,6 +18,7 @@ use crate::error::Result;
 pub(super) struct Action {
     add: Option<FileAction>,
     pub remove: Option<FileAction>,
+    pub cdc: Option<FileAction>,
     meta_data: Option<IgnoredAny>,
 }
 
@@ -53,7 +54,7 @@ impl Table {
         let mut is_redefined = false;
         (version <= self.version()).then_some(())?;
         for commit in version + 1..=self.version() {
-            for Action { add, remove, meta_data } in actions_of(self, commit).ok()? {
+            for Action { add, remove, meta_data, .. } in actions_of(self, commit).ok()? {
                 is_redefined |= meta_data.is_some();
                 for (action, count) in add.map(|add| (add, 1)).into_iter().chain(remove.map(|remove| (remove, -1))) {
                     let (changes_data, is_complete) = (action.data_change, action.partition_values.is_some());

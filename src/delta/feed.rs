@@ -1,11 +1,61 @@
 //! The change data feed: which rows of a rewritten file really changed, for other engines to read.
 
-use arrow::datatypes::Fields;
+use std::path::PathBuf;
+use std::sync::Arc;
 
+use arrow::array::{RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+
+use super::properties::CHANGE_DATA_FEED;
+use super::{NewFile, RowWriter, Table, sync_folder};
+use crate::columns::batch_of;
 use crate::definition::same_name;
 use crate::error::{Result, refuse};
+use crate::job::Job;
 
 const CHANGE_TYPE: &str = "_change_type";
+pub(super) const FEED_FOLDER: &str = "_change_data";
+
+pub struct FeedWriter {
+    schema: SchemaRef,
+    writer: RowWriter,
+    folder: PathBuf,
+}
+
+impl FeedWriter {
+    /// `None` if the table has no feed.
+    pub fn of(table: &Table) -> Result<Option<Self>> {
+        if !table.has_feed() {
+            return Ok(None);
+        }
+        let kind = Arc::new(Field::new(CHANGE_TYPE, DataType::Utf8, true));
+        let fields: Fields = table.fields().iter().cloned().chain([kind]).collect();
+        let mut writer = RowWriter::new(table.folder(), fields.clone(), table.partition_columns())?;
+        writer.prefix = format!("{FEED_FOLDER}/cdc");
+        let folder = table.folder().join(FEED_FOLDER);
+        std::fs::create_dir_all(&folder)?;
+        Ok(Some(Self { schema: Arc::new(Schema::new(fields)), writer, folder }))
+    }
+
+    /// `kind` is `delete`, `update_preimage` or `update_postimage`.
+    pub fn write(&self, rows: &RecordBatch, kind: &str, job: &Job) -> Result<()> {
+        let mut columns = rows.columns().to_vec();
+        columns.push(Arc::new(StringArray::new_repeated(kind, rows.num_rows())));
+        self.writer.write(&batch_of(&self.schema, columns, rows.num_rows())?, job)
+    }
+
+    pub fn finish(&self) -> Result<Vec<NewFile>> {
+        let files = self.writer.finish()?;
+        sync_folder(&self.folder)?;
+        Ok(files)
+    }
+}
+
+impl Table {
+    pub fn has_feed(&self) -> bool {
+        self.properties().get(CHANGE_DATA_FEED).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+}
 
 pub(super) fn check_feed_names(fields: &Fields) -> Result<()> {
     let is_taken = |name: &&str| fields.iter().any(|field| same_name(field.name(), name));

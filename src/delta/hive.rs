@@ -72,9 +72,7 @@ fn check_not_delta(folder: &Path) -> Result<()> {
 }
 
 fn unescape(text: &str) -> String {
-    // In a query string, and not here, these characters have a meaning.
-    let text = text.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
-    url::form_urlencoded::parse(text.as_bytes()).map(|(plain, _)| plain).collect()
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 /// The type that Spark gives a partition column with these values.

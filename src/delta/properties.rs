@@ -9,7 +9,7 @@ use super::Table;
 use crate::error::{Result, did_you_mean, listed, refuse};
 
 pub(super) const CHANGE_DATA_FEED: &str = "delta.enableChangeDataFeed";
-const APPEND_ONLY: &str = "delta.appendOnly";
+pub const APPEND_ONLY: &str = "delta.appendOnly";
 
 const BOOLEAN: &str = "true or false";
 const DURATION: &str = "a number of seconds, minutes, hours, days or weeks, such as 'interval 7 days'";

@@ -8,6 +8,7 @@ use deltalake::protocol::checkpoints::cleanup_expired_logs_for;
 
 use super::Table;
 use super::changes::actions_of;
+use super::feed::FEED_FOLDER;
 use super::table::{log_entry, log_store};
 use crate::error::{Error, Result};
 use crate::time::{age_of, real_now};
@@ -28,10 +29,17 @@ impl Table {
         cleaned.map(drop).map_err(|error| Error::Failed(error.to_string()))
     }
 
+    /// Whether its user has said how long to keep old versions.
+    pub fn has_retention(&self) -> bool {
+        self.snapshot.table_properties().deleted_file_retention_duration.is_some()
+    }
+
     fn vacuum(&self, retention: Duration) -> Result<()> {
         let live: HashSet<&str> = self.files()?.iter().map(|file| file.path.as_str()).collect();
         // Whatever the retention, a young file may belong to a job that has yet to commit.
         let mut unused = old_data_files(&self.folder, retention.max(DAY), |name| live.contains(name));
+        let old_feed = old_data_files(&self.folder.join(FEED_FOLDER), retention.max(DAY), |_| false);
+        unused.extend(old_feed.iter().map(|name| format!("{FEED_FOLDER}/{name}")));
         let is_recent = |version: &u64| age_of(&log_entry(&self.folder, *version)).is_some_and(|age| age < retention);
         for version in (0..=self.version()).rev().take_while(is_recent) {
             if unused.is_empty() {
@@ -39,8 +47,8 @@ impl Table {
             }
             actions_of(self, version)?
                 .into_iter()
-                .filter_map(|action| action.remove)
-                .for_each(|remove| _ = unused.remove(&remove.path));
+                .filter_map(|action| action.remove.or(action.cdc))
+                .for_each(|needed| _ = unused.remove(&needed.path));
         }
         Ok(unused.iter().try_for_each(|name| std::fs::remove_file(self.folder.join(name)))?)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatchReader;
 use arrow::datatypes::Fields;
 
-use super::{Change, NewFile, RowWriter, Table};
+use super::{APPEND_ONLY, Change, NewFile, RowWriter, Table};
 use crate::columns::{canonical_field, find_column, holds_values_of, type_name, without_index};
 use crate::definition::check_distinct;
 use crate::error::{Context, Error, Result, refuse};
@@ -105,6 +105,11 @@ fn target_fields(given: &Fields, base: Option<&Table>, replaces: bool) -> Result
 }
 
 impl Table {
+    /// Whether files written for `other` fit this table.
+    pub fn has_layout_of(&self, other: &Self) -> bool {
+        self.id() == other.id() && self.stored == other.stored && self.partition_columns() == other.partition_columns()
+    }
+
     /// Refuses a table that asks its writers for something that is not done here.
     pub fn check_writable(&self, removes_rows: bool) -> Result<()> {
         const HARMLESS: [&str; 13] = [
@@ -126,10 +131,10 @@ impl Table {
         let protocol = serde_json::to_value(configuration.protocol())?;
         let features = protocol["writerFeatures"].as_array().into_iter().flatten().filter_map(|name| name.as_str());
         let schema = configuration.metadata().schema_string();
-        let is_set =
-            |key: &str, value: &str| self.properties().get(key).is_some_and(|set| set.eq_ignore_ascii_case(value));
+        if removes_rows && self.properties().get(APPEND_ONLY).is_some_and(|set| set.eq_ignore_ascii_case("true")) {
+            refuse!("it has `{APPEND_ONLY}` set, so rows can only be added; ALTER TABLE can unset that");
+        }
         let in_use = [
-            ("appendOnly", removes_rows && is_set("delta.appendOnly", "true")),
             ("checkConstraints", self.properties().keys().any(|key| key.starts_with("delta.constraints."))),
             ("columnMapping", &self.stored != self.fields()),
             ("generatedColumns", schema.contains("\"delta.generationExpression\"")),

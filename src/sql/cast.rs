@@ -16,7 +16,7 @@ use super::values::{overflow, trimmed};
 use crate::error::{Error, Result, refuse};
 use crate::time::{DAY, SECOND};
 
-type Converter = Box<dyn Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync>;
+pub type Converter = Box<dyn Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync>;
 
 /// Where `lenient`, a value that does not convert is null.
 pub fn cast(value: Typed, target: &DataType, lenient: bool) -> Result<Typed> {
@@ -46,7 +46,7 @@ fn is_plain(from: &DataType, to: &DataType) -> bool {
     }
 }
 
-fn converter(from: &DataType, to: &DataType, lenient: bool) -> Result<Converter> {
+pub fn converter(from: &DataType, to: &DataType, lenient: bool) -> Result<Converter> {
     let target = to.clone();
     Ok(match (from, to) {
         _ if from == to => Box::new(|values| Ok(values.clone())),

@@ -4,6 +4,7 @@
 //! the resulting DataFusion expression and runs it. `program` and `query` apply expressions to tables.
 
 mod arithmetic;
+mod assignment;
 mod cast;
 mod coerce;
 mod functions;
@@ -22,7 +23,8 @@ mod typed;
 mod values;
 
 use arrow::datatypes::DataType;
-pub use modification::Modification;
+pub use assignment::Assignment;
+pub use modification::{Contents, CreateTable, Edit, Insert, Modification};
 pub use program::{RowEvaluator, RowProgram, check_fragments};
 pub use query::Query;
 pub use relation::{Relation, Shape};

@@ -13,7 +13,7 @@ use crate::registry::{Materialization, RunRecord, Session, TableKind, TableRecor
 use crate::time::in_calendar;
 
 /// Upkeep lists the table's folder and log, so it waits for every this many commits.
-const UPKEEP_INTERVAL: u64 = 10;
+pub(super) const UPKEEP_INTERVAL: u64 = 10;
 
 /// A table, with what the registry says of its features.
 pub(super) struct Materialized {

@@ -8,9 +8,10 @@ use arrow::array::{RecordBatchIterator, RecordBatchReader};
 use uuid::Uuid;
 
 use super::Workspace;
+use super::runs::UPKEEP_INTERVAL;
 use crate::columns::{Frame, RowSource};
 use crate::definition::FullName;
-use crate::delta::{ParquetFolder, Table, WriteMode, read_parquet, sync_folder, write_rows};
+use crate::delta::{ParquetFolder, Table, WriteMode, has_delta_log, read_parquet, sync_folder, write_rows};
 use crate::error::{Context, Error, Result, refuse};
 use crate::job::Job;
 use crate::online::OnlineTable;
@@ -155,22 +156,53 @@ impl Workspace {
                 "table `{name}` exists; pass mode=\"append\" or mode=\"overwrite\""
             )));
         }
-        if matches!(existing.kind, TableKind::Offline | TableKind::Latest) {
-            refuse!("table `{name}` holds materialized features, and only a refresh or a backfill may write to it");
+        let table = self.open_for_writing(&existing)?;
+        write_rows(&self.folder_of(&existing), Some(table), rows, mode, partition_by, job).context(subject)?;
+        self.keep_up(&existing);
+        Ok(())
+    }
+
+    /// Refuses a table whose rows are not the user's to change.
+    pub(super) fn open_for_writing(&self, record: &TableRecord) -> Result<Table> {
+        let name = &record.name;
+        match record.kind {
+            TableKind::Managed | TableKind::Registered => {
+                Table::open(&self.folder_of(record), None).context(|| format!("table `{name}`"))
+            }
+            TableKind::Offline | TableKind::Latest => {
+                refuse!("table `{name}` holds materialized features, and only a refresh or a backfill may write to it")
+            }
+            TableKind::View => refuse!(
+                "`{name}` is a materialized lake view, and only a refresh may write to it; change its sources or its query"
+            ),
+            TableKind::Parquet => refuse!(
+                "table `{name}` is a folder of Parquet files, which is only read; change the files, or copy it with \
+                 CREATE TABLE ... AS SELECT * FROM {name}"
+            ),
         }
-        let folder = self.folder_of(&existing);
-        write_rows(&folder, Some(Table::open(&folder, None)?), rows, mode, partition_by, job).context(subject)
+    }
+
+    /// Follows a user's write. Old versions go only from a managed table that says how long to keep them.
+    pub(super) fn keep_up(&self, record: &TableRecord) {
+        if record.kind == TableKind::Managed
+            && let Ok(table) = Table::open(&self.folder_of(record), None)
+            && table.has_retention()
+            && table.version().is_multiple_of(UPKEEP_INTERVAL)
+        {
+            // The write has succeeded, and what is not removed now will be next time.
+            let _ = table.clean_up();
+        }
     }
 
     /// Returns the table that has the name already, if there is one.
-    fn insert_table_unless_taken(&self, table: &TableRecord) -> Result<Option<TableRecord>> {
+    pub(super) fn insert_table_unless_taken(&self, table: &TableRecord) -> Result<Option<TableRecord>> {
         self.registry.write(|session| match session.find_table(&table.name)? {
             None => session.insert_table(table).map(|()| None),
             existing => Ok(existing),
         })
     }
 
-    /// Gives a name to the Delta table at `location`, a path or a `file:` URL.
+    /// Gives a name to the Delta table or the folder of Parquet files at `location`, a path or a `file:` URL.
     pub fn register_table(&self, name: &str, location: &Path) -> Result<()> {
         let name = FullName::parse(&name.to_lowercase())?;
         let url = location.to_str().filter(|text| text.contains("://")).and_then(|text| url::Url::parse(text).ok());
@@ -183,21 +215,36 @@ impl Workspace {
             None => location.to_owned(),
         };
         let folder = folder.canonicalize().unwrap_or(folder);
-        Table::open(&folder, None).and_then(|table| table.files().map(drop)).context(|| format!("table `{name}`"))?;
+        let kind = match has_delta_log(&folder) {
+            true => Table::open(&folder, None).and_then(|table| table.files().map(|_| TableKind::Registered)),
+            false => ParquetFolder::open(&folder).map(|_| TableKind::Parquet),
+        };
+        let kind = kind.context(|| format!("table `{name}`"))?;
         let location = folder.strip_prefix(&self.folder).unwrap_or(&folder).to_owned();
-        let table = TableRecord { name, kind: TableKind::Registered, location, owner: self.settings.principal.clone() };
+        let table = TableRecord { name, kind, location, owner: self.settings.principal.clone() };
         match self.insert_table_unless_taken(&table)? {
             Some(existing) if existing.location != table.location => Err(Error::AlreadyExists(format!(
                 "table `{}` exists at {}; choose another name",
                 table.name,
                 self.folder_of(&existing).display()
             ))),
+            Some(existing) if (existing.kind == TableKind::Parquet) != (kind == TableKind::Parquet) => {
+                Err(Error::AlreadyExists(format!(
+                    "table `{}` was registered when its folder had another format; drop it and register it again",
+                    table.name
+                )))
+            }
             _ => Ok(()),
         }
     }
 
     pub fn read_table(&self, name: &str, version: Option<i64>, job: &Job) -> Result<Frame> {
         let name = FullName::parse(name)?;
+        let record = self.registry.read(|session| session.table(&name))?;
+        if record.kind == TableKind::Parquet && version.is_none() {
+            let rows = ParquetFolder::open(&self.folder_of(&record)).and_then(|folder| folder.read(job));
+            return rows.context(|| format!("table `{name}`"));
+        }
         let mut table = self.open_table(&name, None)?;
         if let Some(version) = version {
             let Some(version) = u64::try_from(version).ok().filter(|&version| version <= table.version()) else {

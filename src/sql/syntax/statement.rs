@@ -39,7 +39,7 @@ impl Parser<'_> {
         Ok(statement)
     }
 
-    fn namespace(&mut self) -> Result<String> {
+    pub(super) fn namespace(&mut self) -> Result<String> {
         match &self.separated(".", Self::identifier)?[..] {
             [schema] => FullName::namespace_of("main", schema),
             [catalog, schema] => FullName::namespace_of(catalog, schema),
