@@ -6,6 +6,7 @@ mod dictionary;
 mod executor;
 mod file_encoder;
 mod files;
+mod open_file;
 mod prune;
 mod read;
 mod recent;

@@ -4,18 +4,16 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchReader, UInt32Array};
-use arrow::compute::{filter_record_batch, take};
+use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use parking_lot::Mutex;
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type as PhysicalType;
 
+use super::open_file::OpenFile;
 use super::stats::integer_bounds;
-use super::table::{engine, folder_url};
 use super::{DataFile, Table};
-use crate::columns::{Frame, batch_of, conform_columns, find_stored, plain_fields};
+use crate::columns::{Frame, find_stored, plain_fields};
 use crate::error::{Context, Error, Result};
 use crate::intervals::Intervals;
 use crate::job::Job;
@@ -110,62 +108,18 @@ impl Scan<'_> {
         sink: &(impl Fn(usize, RecordBatch) -> Result<()> + Sync),
     ) -> Result<()> {
         job.check()?;
-        let path = self.table.path_of(file)?;
-        let subject = || format!("reading the data file {}", path.display());
-        let footer = read_footer(&path).context(subject)?;
-        let kept = match file.deletions.has_vector() {
-            true => file
-                .deletions
-                .get_selection_vector(&*engine(Path::new("/"))?, &folder_url(&self.table.folder)?)
-                .context(subject)?,
-            false => None,
-        };
-        let is_in_file = |field: &&FieldRef| !self.table.is_partition_column(field);
-        let in_file = self.stored.iter().filter(is_in_file);
-        let roots = in_file.filter_map(|field| find_stored(footer.schema().fields(), field));
-        let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
-        let mut rows_before = 0;
-        let groups = footer.metadata().row_groups().iter().enumerate().map(|(group, metadata)| {
-            rows_before += metadata.num_rows() as usize;
-            (group, rows_before - metadata.num_rows() as usize)
-        });
-        let groups: Vec<_> = groups.filter(|(group, _)| self.may_match(&footer, *group)).collect();
+        let opened = OpenFile::new(self.table, file, &self.stored)?;
+        let groups: Vec<_> = opened.groups().filter(|(group, _)| self.may_match(&opened.footer, *group)).collect();
         let share = 1.0 / groups.len().max(1) as f64;
-        parallel(groups, |(group, mut first_row)| {
-            let reader =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(&path).context(subject)?, footer.clone())
-                    .with_projection(projection.clone())
-                    .with_row_groups(vec![group])
-                    .with_batch_size(BATCH_ROWS);
-            for stored in reader.build().context(subject)? {
+        parallel(groups, |(group, first_row)| {
+            for read in opened.read(group, first_row, BATCH_ROWS)? {
                 job.check()?;
-                let mut batch =
-                    stored.map_err(Error::from).and_then(|stored| self.logical(file, &stored)).context(subject)?;
-                let rows = first_row..first_row + batch.num_rows();
-                first_row = rows.end;
-                if let Some(kept) = &kept {
-                    // The vector stops at the last deleted row.
-                    let kept: Vec<bool> = rows.clone().map(|row| kept.get(row).copied().unwrap_or(true)).collect();
-                    batch = filter_record_batch(&batch, &BooleanArray::from(kept))?;
-                }
-                sink(rows.start, batch)?;
+                read.and_then(|(first_row, batch)| sink(first_row, batch))?;
             }
             job.advance(share);
             Ok(())
         })
         .map(drop)
-    }
-
-    fn logical(&self, file: &DataFile, stored: &RecordBatch) -> Result<RecordBatch> {
-        let rows = stored.num_rows();
-        let mut columns: Vec<ArrayRef> =
-            conform_columns(stored.schema().fields(), stored.columns(), rows, &self.stored)?;
-        for (column, field) in columns.iter_mut().zip(&self.stored) {
-            if self.table.is_partition_column(field) {
-                *column = take(&self.table.partition_value(file, field)?, &UInt32Array::from_value(0, rows), None)?;
-            }
-        }
-        batch_of(&self.schema, columns, rows)
     }
 
     fn may_match(&self, footer: &ArrowReaderMetadata, group: usize) -> bool {
@@ -193,7 +147,7 @@ impl Scan<'_> {
 }
 
 /// The footer, set to decode INT96 straight to microseconds: nanoseconds overflow outside 1677 to 2262.
-fn read_footer(path: &Path) -> Result<ArrowReaderMetadata> {
+pub(super) fn read_footer(path: &Path) -> Result<ArrowReaderMetadata> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let footer = ArrowReaderMetadata::load(&File::open(path)?, options)?;
     let is_int96 = || footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == PhysicalType::INT96);

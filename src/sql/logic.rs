@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{and_kleene, is_null, or_kleene};
 use arrow::datatypes::DataType::{self, Boolean, Map, Null};
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Case, Expr, Operator, binary_expr};
 
 use super::cast::cast;
@@ -24,15 +25,25 @@ pub fn check_ordered(data_type: &DataType) -> Result<()> {
 }
 
 /// The values in one type, in which NaN equals NaN and is the largest float, and the two zeros are equal.
-fn comparable(values: Vec<Typed>) -> Result<Vec<Typed>> {
+pub fn comparable(values: Vec<Typed>) -> Result<Vec<Typed>> {
     let common = Some(type_of_all(&values)?).filter(|common| common != &Null).unwrap_or(Boolean);
     check_ordered(&common)?;
-    let values = cast_all(values, &common)?;
-    if !common.is_floating() {
-        return Ok(values);
+    cast_all(values, &common)?.into_iter().map(key).collect()
+}
+
+/// The value, spelt so that Arrow groups and sorts it as Spark does.
+pub fn key(value: Typed) -> Result<Typed> {
+    let data_type = value.data_type.clone();
+    check_ordered(&data_type)?;
+    if !data_type.is_floating() {
+        return Ok(value);
     }
-    let respell = |value| Typed::safe_kernel(vec![value], common.clone(), |value| Ok(as_key(&value[0].values)));
-    values.into_iter().map(respell).collect()
+    Typed::safe_kernel(vec![value], data_type, |value| Ok(as_key(&value[0].values)))
+}
+
+/// The value where `test` is true. Elsewhere it is null, and cannot fail.
+pub fn only_where(test: Typed, value: Typed) -> Result<Typed> {
+    case(vec![test, value, Typed::constant(ScalarValue::Null)])
 }
 
 pub fn compare(operator: Operator, pair: Vec<Typed>) -> Result<Typed> {

@@ -1,14 +1,20 @@
 //! Spark SQL on DataFusion: an expression gives Spark's answer or an error, never another answer.
 //!
 //! `syntax` parses text into a tree, `translate` types it by Spark's ANSI rules against a `scope`, and `typed` holds
-//! the resulting DataFusion expression and runs it. `program` and `query` apply expressions to tables.
+//! the resulting DataFusion expression and runs it. `program` applies expressions to one table. `plan` turns a
+//! `query` into a `relation`, which `execute` runs.
 
+mod aggregates;
 mod arithmetic;
 mod cast;
 mod coerce;
+mod execute;
+mod expression;
 mod functions;
 mod logic;
 mod modification;
+mod operation;
+mod plan;
 mod program;
 mod query;
 mod relation;
@@ -70,18 +76,17 @@ pub fn parse_statement(text: &str) -> Result<Statement> {
 
 pub fn parse_source_query(text: &str) -> Result<SourceQuery> {
     const FORM: &str = "a source's query is `SELECT ... FROM one_table [WHERE ...]`";
-    let Statement::Query(query) = parse_statement(text).context(|| FORM)? else { refuse!("{FORM}") };
-    let mut select = query.select;
-    let Some(table) = select.table.take() else { refuse!("{FORM}, and this one has no FROM") };
-    if select.distinct || !select.order.is_empty() || select.limit.is_some() || select.offset > 0 {
+    let select = Parser::row_wise(text, Parser::source_select).context(|| FORM)?;
+    let Some(table) = select.table else { refuse!("{FORM}, and this one has no FROM") };
+    if select.is_rearranged {
         refuse!("{FORM}, with no DISTINCT, ORDER BY, LIMIT or OFFSET");
     }
     // A source does not keep the alias, so its fragments must do without.
     let plain = |text: String| {
         select.alias.as_ref().map_or_else(|| Ok(text.clone()), |alias| syntax::without_qualifier(&text, alias))
     };
-    let transformation = Some(plain(select.items_text)?).filter(|items| items != "*");
-    let filter = select.filter.map(|(_, text)| plain(text)).transpose()?;
+    let transformation = Some(plain(select.items)?).filter(|items| items != "*");
+    let filter = select.filter.map(plain).transpose()?;
     check_fragments(filter.as_deref(), transformation.as_deref())?;
     Ok(SourceQuery { table, transformation, filter })
 }

@@ -27,12 +27,12 @@ pub fn check_fragments(filter: Option<&str>, transformation: Option<&str>) -> Re
 }
 
 fn parse_filter(text: &str) -> Result<Node> {
-    let filter = Parser::whole(text, Parser::expression)?;
+    let filter = Parser::row_wise(text, Parser::expression)?;
     check_functions(&filter).map(|()| filter)
 }
 
 fn parse_transformation(text: &str) -> Result<Vec<Node>> {
-    let items = Parser::whole(text, Parser::items)?;
+    let items = Parser::row_wise(text, Parser::items)?;
     items.iter().try_for_each(check_functions).map(|()| items)
 }
 
@@ -82,10 +82,8 @@ impl RowProgram {
         Ok(if transformation.is_none() { Self { fields: columns.clone(), ..program } } else { program })
     }
 
-    pub(super) fn new(filter: Option<Labelled<Typed>>, outputs: Vec<Labelled<Named>>) -> Result<Self> {
-        if let Some((_, label)) = outputs.iter().find(|(output, _)| holds(&output.value.data_type, is_interval)) {
-            refuse!("{label} is an interval, which cannot be a column: use datediff or timestampdiff for a number");
-        }
+    fn new(filter: Option<Labelled<Typed>>, outputs: Vec<Labelled<Named>>) -> Result<Self> {
+        outputs.iter().try_for_each(|(output, label)| check_column(&output.value.data_type, label))?;
         let field = |(output, _): &Labelled<Named>| Field::new(&output.name, output.value.data_type.clone(), true);
         let fields = outputs.iter().map(field).collect();
         let outputs: Vec<_> = outputs.into_iter().map(|(output, label)| (output.value, label)).collect();
@@ -128,6 +126,13 @@ impl RowProgram {
     }
 }
 
+pub(super) fn check_column(data_type: &DataType, label: &str) -> Result<()> {
+    if holds(data_type, is_interval) {
+        refuse!("{label} is an interval, which cannot be a column: use datediff or timestampdiff for a number");
+    }
+    Ok(())
+}
+
 /// A table cannot hold the type of `NULL`.
 fn without_void(data_type: &DataType) -> DataType {
     match data_type {
@@ -152,14 +157,14 @@ impl RowEvaluator {
         self.project(&self.filter(batch)?)
     }
 
-    pub(super) fn filter(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+    fn filter(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let batch = self.layout.batch(batch.columns().to_vec(), batch.num_rows())?;
         let Some((filter, label)) = &self.filter else { return Ok(batch) };
         Ok(filter_record_batch(&batch, filter.evaluate(&batch).context(|| label)?.as_boolean())?)
     }
 
     /// The outputs for rows that `filter` returned.
-    pub(super) fn project(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+    fn project(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let columns = self.outputs.iter().map(|(output, label)| output.evaluate(rows).context(|| label));
         batch_of(&self.schema, columns.collect::<Result<_>>()?, rows.num_rows())
     }

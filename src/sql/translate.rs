@@ -2,10 +2,12 @@
 
 use datafusion::logical_expr::Operator;
 
+use super::aggregates::is_aggregate;
 use super::arithmetic::{Operation, arithmetic};
 use super::cast::cast;
 use super::functions::{self, Call};
 use super::logic;
+use super::plan::is_window_function;
 use super::scope::{Named, Scope, field_of};
 use super::syntax::{Kind, Node};
 use super::typed::Typed;
@@ -27,6 +29,16 @@ pub fn check_functions(node: &Node) -> Result<()> {
 /// An expression's text, short enough for a message.
 pub fn quoted(text: &str) -> String {
     format!("`{text:.200}{}`", if text.chars().count() > 200 { "..." } else { "" })
+}
+
+fn misplaced(name: &str, is_window: bool) -> String {
+    match is_window {
+        true => format!("the window function `{name}` is not allowed here: it goes in SELECT, QUALIFY or ORDER BY"),
+        false if is_aggregate(name) => format!(
+            "the aggregate `{name}` is not allowed here: it goes in SELECT, HAVING or ORDER BY, and not inside another"
+        ),
+        false => format!("`{name}` is not a supported aggregate, so it takes no DISTINCT, FILTER or IGNORE NULLS"),
+    }
 }
 
 pub struct Translator<'a> {
@@ -73,6 +85,9 @@ impl Translator<'_> {
     }
 
     pub fn value(&self, node: &Node) -> Result<Typed> {
+        if let Some(value) = self.scope.computed(node) {
+            return Ok(value.clone());
+        }
         let operand = || self.value(&node.children[0]);
         let result = match &node.kind {
             Kind::Literal(value) => {
@@ -83,6 +98,14 @@ impl Translator<'_> {
             Kind::Name(parts) => return self.name(parts),
             Kind::Alias(_) => return operand(),
             Kind::Star { .. } => refuse!("`*` is not a value"),
+            Kind::Call(call) => refuse!("{}", misplaced(&call.name, call.window.is_some())),
+            Kind::Function(name) if self.scope.is_in_query && is_aggregate(name) => {
+                refuse!("{}", misplaced(name, false))
+            }
+            Kind::Function(name) if self.scope.is_in_query && is_window_function(name) => {
+                refuse!("the window function `{name}` needs OVER")
+            }
+            Kind::Subquery(..) => refuse!("the subquery {} is not supported here", quoted(self.text_of(node))),
             Kind::Field(name) => field_of(operand()?, name),
             Kind::Cast { target, lenient } => cast(operand()?, target, *lenient),
             Kind::Operator(symbol) => {
@@ -107,7 +130,7 @@ impl Translator<'_> {
     }
 
     /// Those of `struct` are names and values in turn, as for `named_struct`.
-    fn arguments(&self, function: &str, nodes: &[Node]) -> Result<Vec<Typed>> {
+    pub fn arguments(&self, function: &str, nodes: &[Node]) -> Result<Vec<Typed>> {
         let mut arguments = Vec::new();
         for node in nodes {
             let unnamed = format!("col{}", arguments.len() / 2 + 1);

@@ -45,7 +45,7 @@ pub struct Typed {
     /// The error of a constant inside it. Spark raises it whatever the rows, unless it is in a conditional.
     pub failure: Option<Error>,
     pub nodes: usize,
-    may_fail: bool,
+    pub may_fail: bool,
     depth: usize,
 }
 
@@ -266,7 +266,7 @@ impl From<DataFusionError> for Error {
 
 /// The columns of the batches that compiled expressions take.
 pub struct Layout {
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     named: DFSchema,
 }
 
@@ -288,7 +288,7 @@ impl Layout {
     }
 }
 
-pub struct Compiled(Arc<dyn PhysicalExpr>);
+pub struct Compiled(pub Arc<dyn PhysicalExpr>);
 
 impl Compiled {
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {

@@ -64,6 +64,11 @@ const REFUSED: [(&str, &str); 4] = [
     ),
 ];
 
+/// Whether Spark has an aggregate of this name, supported or not.
+pub fn is_spark_aggregate(name: &str) -> bool {
+    REFUSED[0].0.split(' ').any(|other| other == name)
+}
+
 /// The function's name and builder. The number of `arguments` is checked if it is known.
 pub fn find(name: &str, arguments: Option<usize>) -> Result<(&'static str, Build)> {
     let all = || {

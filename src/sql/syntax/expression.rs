@@ -2,7 +2,7 @@
 
 use datafusion::common::ScalarValue;
 
-use super::{Kind, Node, Parser};
+use super::{Kind, Node, Parser, Usage};
 use crate::error::{Result, refuse};
 
 /// From the loosest to the tightest. All group to the left.
@@ -49,6 +49,10 @@ impl Parser<'_> {
             self.require("AND")?;
             let operands = vec![value, low, self.value()?];
             self.node(start, Kind::Operator("BETWEEN"), operands)?
+        } else if self.sees("IN") && self.sees_subquery(1) {
+            self.position += 1;
+            let is_row = matches!(&value.kind, Kind::Function(name) if name == "struct");
+            self.subquery(start, Usage::In, if is_row { value.children } else { vec![value] })?
         } else if self.eat("IN") {
             let mut operands = self.in_parentheses(Self::expression)?;
             operands.insert(0, value);

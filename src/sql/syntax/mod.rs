@@ -1,9 +1,12 @@
 //! Spark's grammar. General SQL parsers differ from it in precedence, escapes and literals, and so in answers.
 
+mod calls;
 mod expression;
+mod from;
 mod literal;
 mod modification;
 mod primary;
+mod query;
 mod select;
 mod statement;
 mod tokens;
@@ -12,11 +15,14 @@ mod types;
 use std::ops::Range;
 
 use arrow::datatypes::DataType;
+pub use calls::{Bound, Call, Window};
 use datafusion::common::ScalarValue;
-pub use select::Select;
+pub use from::{Alias, Join, JoinKind, Matching, Source};
+pub use query::{Body, QueryTree, SetOperator};
+pub use select::{Grouping, Select, SortKey};
 use tokens::{Token, tokenize};
 
-use crate::definition::same_name;
+use crate::definition::{FullName, same_name};
 use crate::error::{Error, Result, refuse};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -33,7 +39,7 @@ pub struct Node {
     depth: usize,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub enum Kind {
     Literal(ScalarValue),
     /// A column, perhaps with a table before it and struct fields after it.
@@ -41,6 +47,10 @@ pub enum Kind {
     Field(String),
     /// A function's name in lower case.
     Function(String),
+    /// A call with more than arguments.
+    Call(Box<Call>),
+    /// `IN` has the values to look for as its children.
+    Subquery(Usage, Box<QueryTree>),
     Operator(&'static str),
     Cast {
         target: DataType,
@@ -53,7 +63,25 @@ pub enum Kind {
     },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Usage {
+    Scalar,
+    Exists,
+    In,
+}
+
 impl Node {
+    /// Its children, and the expressions in a call's clauses.
+    pub fn operands(&self) -> Vec<&Self> {
+        let clauses = if let Kind::Call(call) = &self.kind { call.operands() } else { Vec::new() };
+        self.children.iter().chain(clauses).collect()
+    }
+
+    /// Whether it, or an expression inside it but outside subqueries, passes the test.
+    pub fn holds(&self, test: fn(&Self) -> bool) -> bool {
+        test(self) || self.operands().into_iter().any(|operand| operand.holds(test))
+    }
+
     /// The name that Spark gives the expression as a column or a struct field, if it takes one from the text.
     pub fn name(&self) -> Option<&str> {
         match &self.kind {
@@ -87,6 +115,10 @@ pub struct Parser<'a> {
     tokens: Vec<(Token<'a>, Range<usize>)>,
     position: usize,
     nesting: usize,
+    /// Whether an expression sees one row of one table, as in a source.
+    is_row_wise: bool,
+    /// The catalog's tables that queries have named so far.
+    tables: Vec<FullName>,
 }
 
 impl<'a> Parser<'a> {
@@ -95,7 +127,8 @@ impl<'a> Parser<'a> {
         if text.len() > MAX_BYTES {
             refuse!("the SQL is {} bytes long, and the limit is {MAX_BYTES}", text.len());
         }
-        let mut parser = Self { text, tokens: tokenize(text)?, position: 0, nesting: 0 };
+        let mut parser =
+            Self { text, tokens: tokenize(text)?, position: 0, nesting: 0, is_row_wise: false, tables: Vec::new() };
         let parsed = rule(&mut parser)?;
         match parser.peek(0) {
             None => Ok(parsed),
@@ -104,13 +137,25 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// As [`Parser::whole`], refusing subqueries, windows and the clauses of aggregates.
+    pub fn row_wise<T>(text: &'a str, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        Self::whole(text, |parser| {
+            parser.is_row_wise = true;
+            rule(parser)
+        })
+    }
+
     fn peek(&self, ahead: usize) -> Option<&Token<'a>> {
         self.tokens.get(self.position + ahead).map(|(token, _)| token)
     }
 
     /// Whether the next tokens are these keywords and symbols, which spaces separate.
     fn sees(&self, phrase: &str) -> bool {
-        phrase.split(' ').enumerate().all(|(ahead, wanted)| match self.peek(ahead) {
+        self.sees_at(0, phrase)
+    }
+
+    fn sees_at(&self, skipped: usize, phrase: &str) -> bool {
+        phrase.split(' ').enumerate().all(|(ahead, wanted)| match self.peek(skipped + ahead) {
             Some(Token::Word(found) | Token::Symbol(found)) => found.eq_ignore_ascii_case(wanted),
             _ => false,
         })

@@ -3,7 +3,7 @@
 use datafusion::common::ScalarValue;
 
 use super::tokens::Token;
-use super::{Kind, Node, Parser};
+use super::{Kind, Node, Parser, Usage};
 use crate::error::{Result, refuse};
 
 /// Spark lets most keywords be names. These would hide a missing expression or a clause, so they need backticks.
@@ -23,11 +23,26 @@ impl Parser<'_> {
         if let Some(value) = self.literal()? {
             return self.node(start, Kind::Literal(value), Vec::new());
         }
+        if self.sees_subquery(0) {
+            return self.subquery(start, Usage::Scalar, Vec::new());
+        }
+        if self.sees("EXISTS") && self.sees_subquery(1) {
+            self.position += 1;
+            return self.subquery(start, Usage::Exists, Vec::new());
+        }
+        if self.sees("SELECT") && !self.is_row_wise {
+            refuse!("a subquery needs parentheses of its own, and ANY or ALL before one is not supported");
+        }
         if self.sees("SELECT") {
             refuse!("a subquery is not allowed here: an expression sees one row of one table");
         }
         if self.eat("(") {
             let inner = self.expression()?;
+            if !self.is_row_wise && self.eat(",") {
+                let fields = [inner].into_iter().chain(self.separated(",", Self::expression)?).collect();
+                self.require(")")?;
+                return self.node(start, Kind::Function("struct".into()), fields);
+            }
             return self.require(")").map(|()| inner);
         }
         if self.eat("CASE") {
@@ -72,6 +87,7 @@ impl Parser<'_> {
                 (Kind::Cast { target: self.data_type()?, lenient: name == "try_cast" }, vec![value])
             }
             "trim" => self.trim()?,
+            _ if !self.is_row_wise => return self.call_with_clauses(start, name),
             _ => (Kind::Function(name.clone()), self.arguments(&name)?),
         };
         self.require(")")?;
@@ -84,7 +100,7 @@ impl Parser<'_> {
         self.node(start, kind, arguments)
     }
 
-    fn arguments(&mut self, function: &str) -> Result<Vec<Node>> {
+    pub(super) fn arguments(&mut self, function: &str) -> Result<Vec<Node>> {
         if self.sees(")") {
             return Ok(Vec::new());
         }
@@ -143,7 +159,7 @@ impl Parser<'_> {
             return self.expression();
         }
         let mut except = Vec::new();
-        if self.sees("EXCEPT (") {
+        if self.sees("EXCEPT (") && !self.sees_subquery(1) {
             self.position += 1;
             except = self.in_parentheses(Self::identifier)?;
         }

@@ -1,74 +1,120 @@
-//! `SELECT` from one table.
+//! One `SELECT`.
 
 use super::tokens::Token;
-use super::{Kind, Node, Parser};
+use super::{Kind, Node, Parser, Source, Window};
 use crate::definition::FullName;
 use crate::error::{Result, refuse};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Select {
     pub distinct: bool,
     pub items: Vec<Node>,
-    /// The select list, as written.
-    pub items_text: String,
-    pub table: Option<FullName>,
-    pub alias: Option<String>,
-    /// With its text as written.
-    pub filter: Option<(Node, String)>,
-    pub order: Vec<SortKey>,
-    pub limit: Option<usize>,
-    pub offset: usize,
+    pub from: Option<Source>,
+    pub filter: Option<Node>,
+    pub grouping: Option<Grouping>,
+    pub having: Option<Node>,
+    pub windows: Vec<(String, Window)>,
+    pub qualify: Option<Node>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
+pub enum Grouping {
+    All,
+    By(Vec<Node>),
+}
+
+#[derive(Debug, Clone)]
 pub struct SortKey {
     pub value: Node,
     pub descending: bool,
     pub nulls_first: bool,
 }
 
+/// A `SELECT` from one table, with its parts as written.
+pub struct SourceSelect {
+    pub items: String,
+    pub table: Option<FullName>,
+    pub alias: Option<String>,
+    pub filter: Option<String>,
+    pub is_rearranged: bool,
+}
+
 impl Parser<'_> {
-    pub(super) fn sees_query(&self) -> bool {
-        self.sees("SELECT")
+    pub(super) fn select(&mut self) -> Result<Select> {
+        self.require("SELECT")?;
+        Ok(Select {
+            distinct: self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT"),
+            items: self.items()?,
+            from: self.clause("FROM", Self::sources)?,
+            filter: self.clause("WHERE", Self::expression)?,
+            grouping: self.clause("GROUP BY", Self::grouping)?,
+            having: self.clause("HAVING", Self::expression)?,
+            windows: self.clause("WINDOW", |parser| parser.separated(",", Self::named_window))?.unwrap_or_default(),
+            qualify: self.clause("QUALIFY", Self::expression)?,
+        })
     }
 
-    pub(super) fn query(&mut self) -> Result<crate::sql::Query> {
-        Ok(crate::sql::Query { text: self.text.to_owned(), select: self.select()? })
+    pub(super) fn clause<T>(&mut self, phrase: &str, rule: fn(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        self.eat(phrase).then(|| rule(self)).transpose()
     }
 
-    fn select(&mut self) -> Result<Select> {
+    fn grouping(&mut self) -> Result<Grouping> {
+        if self.eat("ALL") {
+            return Ok(Grouping::All);
+        }
+        let refuse_sets = |parser: &Self| {
+            if ["ROLLUP (", "CUBE (", "GROUPING SETS", "WITH ROLLUP", "WITH CUBE"].iter().any(|sets| parser.sees(sets))
+            {
+                refuse!("ROLLUP, CUBE and GROUPING SETS are not supported: use UNION ALL of each grouping");
+            }
+            Ok(())
+        };
+        let keys = self.separated(",", |parser| refuse_sets(parser).and_then(|()| parser.expression()))?;
+        refuse_sets(self).map(|()| Grouping::By(keys))
+    }
+
+    pub fn source_select(&mut self) -> Result<SourceSelect> {
         self.require("SELECT")?;
         let distinct = self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
-        let (items, items_text) = self.with_text(Self::items)?;
-        let table = self.eat("FROM").then(|| self.table()).transpose()?;
+        let items = self.text_of(Self::items)?;
+        let table = self.clause("FROM", Self::one_table)?;
         let alias = if table.is_some() { self.alias()? } else { None };
         if self.sees(",") {
             refuse!("a join is not supported: a SELECT reads one table");
         }
-        let filter = self.eat("WHERE").then(|| self.with_text(Self::expression)).transpose()?;
-        let order = if self.eat("ORDER BY") { self.separated(",", Self::sort_key)? } else { Vec::new() };
-        let limit = (!self.eat("LIMIT ALL") && self.eat("LIMIT")).then(|| self.whole_number()).transpose()?;
-        let offset = if self.eat("OFFSET") { self.whole_number()? } else { 0 };
+        let filter = self.clause("WHERE", |parser| parser.text_of(Self::expression))?;
+        let (order, (limit, offset)) = (self.order()?, self.limits()?);
         if self.sees_clause() {
             refuse!(
-                "`{:.40}` is not supported here: a SELECT reads one table, with WHERE, ORDER BY and LIMIT, and has no \
-                 join, grouping or set operation",
+                "`{:.40}` is not supported here: a SELECT reads one table, and has no join, grouping or set operation",
                 &self.text[self.start()..]
             );
         }
-        Ok(Select { distinct, items, items_text, table, alias, filter, order, limit, offset })
+        while self.eat(";") {}
+        let is_rearranged = distinct || !order.is_empty() || limit.is_some() || offset > 0;
+        Ok(SourceSelect { items, table, alias, filter, is_rearranged })
     }
 
-    fn with_text<T>(&mut self, rule: fn(&mut Self) -> Result<T>) -> Result<(T, String)> {
+    fn text_of<T>(&mut self, rule: fn(&mut Self) -> Result<T>) -> Result<String> {
         let start = self.start();
-        Ok((rule(self)?, self.text[self.span_from(start)].to_owned()))
+        rule(self).map(|_| self.text[self.span_from(start)].to_owned())
     }
 
-    fn table(&mut self) -> Result<FullName> {
+    fn one_table(&mut self) -> Result<FullName> {
         if self.sees("(") || self.sees("VALUES") {
             refuse!("a subquery or VALUES is not supported after FROM: name one table");
         }
         self.full_name()
+    }
+
+    pub(super) fn order(&mut self) -> Result<Vec<SortKey>> {
+        Ok(self.clause("ORDER BY", |parser| parser.separated(",", Self::sort_key))?.unwrap_or_default())
+    }
+
+    /// `LIMIT` and `OFFSET`.
+    pub(super) fn limits(&mut self) -> Result<(Option<usize>, usize)> {
+        let limit = if self.eat("LIMIT ALL") { None } else { self.clause("LIMIT", Self::whole_number)? };
+        Ok((limit, self.clause("OFFSET", Self::whole_number)?.unwrap_or(0)))
     }
 
     pub(super) fn full_name(&mut self) -> Result<FullName> {
@@ -95,7 +141,7 @@ impl Parser<'_> {
         }
     }
 
-    fn alias(&mut self) -> Result<Option<String>> {
+    pub(super) fn alias(&mut self) -> Result<Option<String>> {
         let is_bare = matches!(self.peek(0), Some(Token::Word(_) | Token::Quoted(_))) && !self.sees_clause();
         (self.eat("AS") || is_bare).then(|| self.identifier()).transpose()
     }
