@@ -13,6 +13,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
+from handmade_delta import HandmadeTable, delete_rows, field, protocol
 
 from transom.errors import AlreadyExists, InvalidParameterValue, NotFound, TransomError
 
@@ -234,6 +235,18 @@ def test_the_feed_is_added_to_a_protocol_that_lists_its_features(fe, tmp_path):
     assert set(delta(fe).protocol().writer_features) >= {"timestampNtz", "changeDataFeed"}
     fe.sql("UPDATE s.t SET ts = TIMESTAMP'2024-01-01 00:00:00' WHERE id = 2")
     assert feed(fe, 2, ["ts"]) == Counter([("update_preimage", times[1].as_py()), ("update_postimage", datetime(2024, 1, 1))])
+
+
+def test_rows_behind_a_deletion_vector_stay_deleted(fe, tmp_path):
+    table = HandmadeTable(tmp_path / "handmade")
+    add = table.add(pa.table({"id": range(10)}), row_group_size=4)
+    table.commit(protocol("deletionVectors"), table.metadata([field("id", "long")]), add)
+    table.commit(*delete_rows(add, [1, 5]))
+    fe.register_table(NAME, table.path)
+    fe.sql(f"ALTER TABLE s.t SET {FEED}")
+    assert affected(fe, "DELETE FROM s.t WHERE id BETWEEN 4 AND 7") == 3
+    assert rows(fe) == Counter([(0,), (2,), (3,), (8,), (9,)])
+    assert feed(fe, 3, ["id"]) == Counter([("delete", 4), ("delete", 6), ("delete", 7)])
 
 
 def test_materialized_features_are_not_changed_and_their_state_is_hidden(materialized):

@@ -104,7 +104,7 @@ class FeatureEngineeringClient:
 
     @checked
     def register_table(self, name: str, location: Path) -> None:
-        """Gives a name to an existing Delta table, which stays where it is."""
+        """Gives a name to an existing Delta table or folder of Parquet files, which stays where it is."""
         self._core.register_table(name, os.path.expanduser(location))
 
     @checked

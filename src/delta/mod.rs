@@ -9,6 +9,7 @@ mod file_encoder;
 mod files;
 mod hive;
 mod marked_rows;
+mod open_file;
 mod parquet_folder;
 mod properties;
 mod prune;

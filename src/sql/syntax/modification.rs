@@ -9,6 +9,7 @@ use super::tokens::Token;
 use crate::columns::canonical_field;
 use crate::definition::{FullName, check_distinct, same_name};
 use crate::error::{Result, refuse};
+use crate::sql::plan::{is_aggregate_call, is_window_call};
 use crate::sql::{Contents, CreateTable, Edit, Insert, Modification};
 
 const NO_PATHS: &str = "SQL names tables only; use `write_table` to load a file, or `register_table` to name a folder";
@@ -78,7 +79,7 @@ impl Parser<'_> {
         if let Some(clause) = self.eat_any(&["PARTITION", "REPLACE WHERE", "BY NAME"]) {
             refuse!("INSERT with {clause} is not supported: list the columns, and DELETE any rows to replace first");
         }
-        let has_columns = self.sees("(") && matches!(self.peek(2), Some(Token::Symbol("," | ")")));
+        let has_columns = self.sees("(") && !self.sees_query();
         let columns = has_columns.then(|| self.in_parentheses(Self::identifier)).transpose()?;
         check_distinct("the columns of the INSERT", columns.iter().flatten())?;
         Ok(Insert { table, overwrites: kind == "OVERWRITE", columns, query: self.query()? })
@@ -116,8 +117,14 @@ impl Parser<'_> {
     /// The text of an expression that has one value for each row.
     fn row_expression(&mut self) -> Result<String> {
         let start = self.start();
-        self.expression()?;
-        Ok(self.text[self.span_from(start)].to_owned())
+        let node = self.expression()?;
+        let text = &self.text[self.span_from(start)];
+        if node.holds(is_aggregate_call) || node.holds(is_window_call) {
+            refuse!(
+                "`{text:.60}` has an aggregate or a window function, which UPDATE and DELETE take only in a subquery"
+            );
+        }
+        Ok(text.to_owned())
     }
 
     fn create_table(&mut self, or_replace: bool) -> Result<CreateTable> {
@@ -126,7 +133,11 @@ impl Parser<'_> {
             refuse!("CREATE TABLE takes OR REPLACE or IF NOT EXISTS, not both");
         }
         let table = self.target()?;
-        let columns = if self.sees("(") { self.in_parentheses(Self::column_definition)? } else { Vec::new() };
+        let columns = if self.sees("(") && !self.sees_query() {
+            self.in_parentheses(Self::column_definition)?
+        } else {
+            Vec::new()
+        };
         let (mut partition_by, mut properties, mut seen) = (Vec::new(), BTreeMap::new(), Vec::new());
         let clauses =
             ["USING DELTA", "PARTITIONED BY", "TBLPROPERTIES", "COMMENT", "USING", "STORED AS", "LOCATION", "OPTIONS"];
