@@ -18,6 +18,7 @@ use crate::error::Result;
 pub(super) struct Action {
     add: Option<FileAction>,
     pub remove: Option<FileAction>,
+    pub cdc: Option<FileAction>,
     meta_data: Option<IgnoredAny>,
     commit_info: Option<Value>,
 }
