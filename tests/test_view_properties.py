@@ -36,9 +36,7 @@ def refresh(fe, step):
         statements = [view.statement if step.call == "CREATE" else again.format(view.name) for view in views]
         results = [row for statement in statements for row in fe.sql(statement).to_arrow().to_pylist()]
     else:
-        # A named view brings the views that it reads.
-        read = {source for view in views for source in view.query.sources}
-        named = [f"main.{view.name}" for view in reversed(views) if view.name not in read]
+        named = [f"main.{view.name}" for view in reversed(views)]
         found = fe.refresh_lake_views(views=named if step.call == "named views" else None, optimal=not step.full)
         results = [vars(result) | {"strategy": result.strategy.value} for result in found]
 
