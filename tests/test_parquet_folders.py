@@ -60,7 +60,11 @@ def test_duckdbs_partitions_read_back(fe, folder):
         (["1", "1d", "true"], "string", ["1", "1d", "true"]),
         (["2024-01-31"], "date", [date(2024, 1, 31)]),
         (["2024-02-31"], "string", ["2024-02-31"]),
-        (["2024-01-01", "2024-01-02 03%3A00%3A00"], "timestamp", [datetime(2024, 1, *parts, tzinfo=timezone.utc) for parts in [(1,), (2, 3)]]),
+        (
+            ["2024-01-01", "2024-01-02 03%3A00%3A00"],
+            "timestamp",
+            [datetime(2024, 1, *parts, tzinfo=timezone.utc) for parts in [(1,), (2, 3)]],
+        ),
     ],
 )
 def test_partition_types_are_inferred(fe, folder, texts, type_name, values):
@@ -79,7 +83,14 @@ def test_a_partition_column_that_the_files_also_have_keeps_their_type(fe, folder
 
 def test_files_that_differ_give_one_schema(fe, folder):
     put(folder / "a", id=pa.array([1], pa.int8()), ts=pa.array([1], pa.timestamp("ms")), n=[None], s=[{"a": 1}])
-    put(folder / "b", TS=pa.array([2000], pa.timestamp("ns", "Asia/Tokyo")), ID=[2**40], n=[1.5], s=[{"b": "x"}], new=["y"])
+    put(
+        folder / "b",
+        TS=pa.array([2000], pa.timestamp("ns", "Asia/Tokyo")),
+        ID=[2**40],
+        n=[1.5],
+        s=[{"b": "x"}],
+        new=["y"],
+    )
     fe.register_table(NAME, folder)
     assert read(fe).to_pydict() == {
         "id": [1, 2**40],

@@ -12,7 +12,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, QueryBuilder, WriterProperties, write_deltalake
 from handmade_delta import HandmadeTable, delete_rows, field, protocol
 
 from transom.errors import AlreadyExists, InvalidParameterValue, NotFound, TransomError
@@ -104,9 +104,13 @@ def test_random_statements_match_duckdb_and_the_feed_tells_each_change(fe, seed,
                 replayed[tuple(row)] += times if kind in ("insert", "update_postimage") else -times
                 kinds[kind] += times
             verb = statement.split()[0].lower()
-            assert kinds == dict.fromkeys(["update_preimage", "update_postimage"] if verb == "update" else [verb], count)
+            assert kinds == dict.fromkeys(
+                ["update_preimage", "update_postimage"] if verb == "update" else [verb], count
+            )
             assert replayed == rows(fe), statement
-    assert Counter(tuples(delta(fe).to_pyarrow_table())) == rows(fe)
+    assert Counter(
+        tuples(QueryBuilder().register("t", delta(fe)).execute("SELECT id, k, x FROM t").read_all())
+    ) == rows(fe)
 
 
 def test_overwrites_are_in_the_feed(small):
@@ -130,13 +134,19 @@ def test_a_value_is_computed_only_for_matching_rows(small):
     assert rows(small) == Counter([(1, "a", 10), (2, "b", 6), (3, None, 3)])
 
 
-def test_a_random_condition_neither_loses_nor_doubles_a_row_of_a_large_file(fe):
-    fe.write_table(NAME, pa.table({"id": pa.array(range(1_200_000)), "x": pa.repeat(0, 1_200_000)}))
+def test_a_random_condition_neither_loses_nor_doubles_a_row_of_a_large_file(fe, tmp_path):
+    size = 300_000
+    write_deltalake(
+        tmp_path / "large",
+        pa.table({"id": range(size), "x": pa.repeat(0, size)}),
+        writer_properties=WriterProperties(max_row_group_size=50_000),
+    )
+    fe.register_table(NAME, tmp_path / "large")
     count = affected(fe, "UPDATE s.t SET x = id + 1 WHERE rand() < 0.01")
-    table = fe.read_table(NAME).to_arrow()
-    summary = "SELECT count(*), count(DISTINCT id), count_if(x = id + 1), count_if(x = 0) FROM arrow"
-    assert 0 < count < 20_000
-    assert duckdb.from_arrow(table).query("arrow", summary).fetchone() == (1_200_000, 1_200_000, count, 1_200_000 - count)
+    found = duckdb.from_arrow(fe.read_table(NAME).to_arrow())
+    summary = found.aggregate("count(*), count(DISTINCT id), count_if(x = id + 1), count_if(x = 0)")
+    assert 0 < count < size / 50
+    assert summary.fetchall() == [(size, size, count, size - count)]
 
 
 def test_values_are_cast_as_they_are_stored(fe):
@@ -213,6 +223,14 @@ def test_creating_a_table_again(small):
         small.sql("INSERT INTO s.absent VALUES (1)")
 
 
+def test_a_table_with_a_feed_is_checkpointed_at_its_interval(small):
+    small.sql("ALTER TABLE s.t SET TBLPROPERTIES (delta.enableChangeDataFeed = true, delta.checkpointInterval = 4)")
+    small.sql("DELETE FROM s.t WHERE id = 1")
+    for entry in Path(small.table_location(NAME), "_delta_log").glob("*[0-3].json"):
+        entry.unlink()
+    assert (delta(small).protocol().min_writer_version, len(delta(small).file_uris())) == (4, 2)
+
+
 def test_properties(small):
     for _ in range(2):
         small.sql("ALTER TABLE s.t SET TBLPROPERTIES (DELTA.APPENDONLY = TRUE, 'a b' = 'c', `d`.e 1.5)")
@@ -234,7 +252,9 @@ def test_the_feed_is_added_to_a_protocol_that_lists_its_features(fe, tmp_path):
     fe.sql(f"ALTER TABLE s.t SET {FEED}")
     assert set(delta(fe).protocol().writer_features) >= {"timestampNtz", "changeDataFeed"}
     fe.sql("UPDATE s.t SET ts = TIMESTAMP'2024-01-01 00:00:00' WHERE id = 2")
-    assert feed(fe, 2, ["ts"]) == Counter([("update_preimage", times[1].as_py()), ("update_postimage", datetime(2024, 1, 1))])
+    assert feed(fe, 2, ["ts"]) == Counter(
+        [("update_preimage", times[1].as_py()), ("update_postimage", datetime(2024, 1, 1))]
+    )
 
 
 def test_rows_behind_a_deletion_vector_stay_deleted(fe, tmp_path):
@@ -252,9 +272,16 @@ def test_rows_behind_a_deletion_vector_stay_deleted(fe, tmp_path):
 def test_materialized_features_are_not_changed_and_their_state_is_hidden(materialized):
     fe = materialized.fe
     (name,) = (f"{space}.`{table}`" for space, table in tuples(fe.sql("SHOW TABLES IN main.features")))
-    for statement in [f"DELETE FROM {name}", f"CREATE OR REPLACE TABLE {name} (a INT)", f"ALTER TABLE {name} SET {FEED}"]:
+    for statement in [
+        f"DELETE FROM {name}",
+        f"CREATE OR REPLACE TABLE {name} (a INT)",
+        f"ALTER TABLE {name} SET {FEED}",
+    ]:
         with pytest.raises(InvalidParameterValue, match="backfill"):
             fe.sql(statement)
+    fe.register_table("main.s.alias", fe.table_location(name))
+    with pytest.raises(InvalidParameterValue, match="backfill"):
+        fe.sql("DELETE FROM s.alias")
     assert not [key for key, _ in tuples(fe.sql(f"SHOW TBLPROPERTIES {name}")) if key.startswith("transom")]
 
 

@@ -14,16 +14,15 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 use super::hive::{ListedFile, inferred_type, list_folder};
 use super::read::read_footer;
 use super::storable_fields;
+use super::table_rows::BATCH_ROWS;
 use crate::columns::{
     Batches, Frame, Part, RowSource, batch_of, canonical_type, conform, conform_columns, find_stored, list_type,
     type_name, wider_type,
 };
-use crate::definition::same_name;
+use crate::definition::{check_distinct, same_name};
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::runtime::parallel;
-
-const BATCH_ROWS: usize = 1 << 16;
 
 pub struct ParquetFolder {
     fields: Fields,
@@ -45,6 +44,10 @@ impl ParquetFolder {
         let Some(first) = listing.first() else {
             return Err(Error::NotFound(format!("there is no Delta table or Parquet file in {}", folder.display())));
         };
+        check_distinct(
+            &format!("the folders of {}", first.path.display()),
+            first.partitions.iter().map(|(name, _)| name),
+        )?;
         listing.iter().try_for_each(|file| check_same_partitions(first, file))?;
         let footers = parallel(&listing, |file| {
             let footer = read_footer(&file.path).map_err(|error| Error::Invalid(error.to_string()));

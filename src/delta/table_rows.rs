@@ -12,7 +12,7 @@ use crate::columns::{Batches, Part, RowSource};
 use crate::error::Result;
 
 /// Small enough for a query's operators to stay in the cache, and within a small memory limit.
-const BATCH_ROWS: usize = 8192;
+pub(super) const BATCH_ROWS: usize = 8192;
 /// A larger file is shared among threads, as far as its row groups allow.
 const PART_ROWS: u64 = 1 << 18;
 

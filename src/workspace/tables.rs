@@ -165,7 +165,14 @@ impl Workspace {
     /// Refuses a table whose rows are not the user's to change.
     pub(super) fn open_for_writing(&self, record: &TableRecord) -> Result<Table> {
         let name = &record.name;
-        match record.kind {
+        let mut kind = record.kind;
+        if kind == TableKind::Registered && record.location.starts_with(TABLES_FOLDER) {
+            // It is a second name for one of the workspace's own tables.
+            let tables = self.registry.read(|session| session.tables())?;
+            let own = tables.iter().find(|table| table.location == record.location && table.kind != kind);
+            kind = own.map_or(kind, |table| table.kind);
+        }
+        match kind {
             TableKind::Managed | TableKind::Registered => {
                 Table::open(&self.folder_of(record), None).context(|| format!("table `{name}`"))
             }
