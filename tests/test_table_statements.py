@@ -188,6 +188,7 @@ def test_values_are_cast_as_they_are_stored(fe):
         ("CREATE TABLE s.u (a INT) PARTITIONED BY (a)", "every column"),
         (f"CREATE TABLE s.u (_change_type STRING) {FEED}", "_change_type"),
         ("CREATE OR REPLACE TABLE s.t AS SELECT 1 DIV (id - 3) AS a FROM s.t", "DIVIDE_BY_ZERO"),
+        ("DESCRIBE EXTENDED s.t", "SHOW TBLPROPERTIES"),
         ("CREATE SCHEMA `a/b`", "slash"),
         ("ALTER TABLE s.t ADD COLUMN y INT", "SET TBLPROPERTIES"),
         ("ALTER TABLE s.t SET TBLPROPERTIES (delta.enableChangeDataFeed = 'yes')", "true or false"),
@@ -202,6 +203,15 @@ def test_a_refused_statement_changes_nothing(small, statement, named):
     with pytest.raises(TransomError, match=f"(?i){named}"):
         small.sql(statement)
     assert (files(small), delta(small).version(), len(small.sql("SHOW TABLES"))) == (before, 2, 1)
+
+
+def test_a_cast_that_would_silently_change_a_value_is_refused(fe):
+    fe.sql("CREATE TABLE s.t (f FLOAT, s STRUCT<a: INT, b: INT>)")
+    for values, named in [("1e300, NULL", "does not fit"), ("1, named_struct('b', 1, 'a', 2)", "in order")]:
+        with pytest.raises(InvalidParameterValue, match=named):
+            fe.sql(f"INSERT INTO s.t VALUES ({values})")
+    fe.sql("INSERT INTO s.t VALUES (5e-1, struct(1, 2))")
+    assert tuples(fe.read_table(NAME)) == [(0.5, {"a": 1, "b": 2})]
 
 
 def test_creating_a_table_again(small):

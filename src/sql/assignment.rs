@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 
 use super::cast::{Converter, converter};
 use super::coerce::{described, is_datetime, key_and_value};
-use crate::columns::batch_of;
+use crate::columns::{batch_of, conform};
 use crate::definition::same_name;
 use crate::error::{Context, Result, refuse};
 
@@ -25,7 +25,12 @@ impl Assignment {
             let convert = |source: usize| {
                 let (from, to) = (given[source].data_type(), field.data_type());
                 if !is_assignable(from, to) {
-                    refuse!("it is {} and cannot take {} without a CAST", described(to), described(from));
+                    let way_out = if to.is_nested() { "give its parts in order and type" } else { "use CAST" };
+                    refuse!("it is {} and cannot take {}; {way_out}", described(to), described(from));
+                }
+                if (from, to) == (&DataType::Float64, &DataType::Float32) {
+                    // A cast would make an infinity of a large value.
+                    return Ok((source, Box::new(|values: &ArrayRef| conform(values, &DataType::Float32)) as Converter));
                 }
                 Ok((source, converter(from, to, false)?))
             };

@@ -15,7 +15,7 @@ use crate::sql::{Contents, CreateTable, Edit, Insert, Modification};
 const NO_PATHS: &str = "SQL names tables only; use `write_table` to load a file, or `register_table` to name a folder";
 
 /// Statements that Spark has, and what to do without them.
-const REFUSED: [(&str, &str); 10] = [
+const REFUSED: [(&str, &str); 11] = [
     ("MERGE", "use UPDATE or DELETE with a subquery, and then INSERT"),
     ("TRUNCATE", "use DELETE FROM with no WHERE"),
     ("COPY", NO_PATHS),
@@ -25,6 +25,7 @@ const REFUSED: [(&str, &str); 10] = [
     ("INSERT OVERWRITE DIRECTORY", NO_PATHS),
     ("INSERT OVERWRITE LOCAL DIRECTORY", NO_PATHS),
     ("DESCRIBE HISTORY", "open `table_location(name)` with a Delta reader"),
+    ("DESCRIBE EXTENDED", "use DESCRIBE TABLE and SHOW TBLPROPERTIES"),
     ("DESCRIBE DETAIL", "use DESCRIBE TABLE, SHOW TBLPROPERTIES or `table_location(name)`"),
 ];
 
