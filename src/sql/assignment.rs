@@ -30,7 +30,10 @@ impl Assignment {
                 }
                 if (from, to) == (&DataType::Float64, &DataType::Float32) {
                     // A cast would make an infinity of a large value.
-                    return Ok((source, Box::new(|values: &ArrayRef| conform(values, &DataType::Float32)) as Converter));
+                    return Ok((
+                        source,
+                        Box::new(|values: &ArrayRef| conform(values, &DataType::Float32)) as Converter,
+                    ));
                 }
                 Ok((source, converter(from, to, false)?))
             };
