@@ -151,6 +151,14 @@ def test_rows_that_another_engine_wrote_to_the_view_do_not_last(shop):
     assert shop.refresh()["reason"] == "another writer has changed the view"
 
 
+def test_a_rule_that_another_engine_set_on_the_view_is_not_broken(shop):
+    shop.create("SELECT * FROM bronze.orders")
+    delta(shop, "main.silver.v").alter.add_constraint({"small": "id < 100"})
+    shop.add(ORDERS, orders([100]))
+    with shop.ws.refuses(ValueError, "checkConstraints"):
+        shop.refresh()
+
+
 def test_a_source_that_was_dropped_and_made_again(shop):
     shop.create(JOINED)
     shop.fe.sql("DROP TABLE bronze.products")

@@ -50,6 +50,7 @@ def test_a_cell_can_be_run_twice_and_a_view_replaced(shop):
         (f"CREATE MATERIALIZED LAKE VIEW a.b (CONSTRAINT c CHECK (id)) AS {ALL}", InvalidParameterValue, ["`c`"]),
         (f"CREATE MATERIALIZED LAKE VIEW a.b (CONSTRAINT c CHECK (id > 3)) AS {ALL}", OperationFailed, ["id = 0"]),
         (f"CREATE MATERIALIZED LAKE VIEW a.b TBLPROPERTIES ('transom.view' = 1) AS {ALL}", ValueError, ["reserved"]),
+        (f"CREATE MATERIALIZED LAKE VIEW a.b TBLPROPERTIES (delta.appendOnly = true) AS {ALL}", ValueError, ["append"]),
         (f"CREATE OR REPLACE MATERIALIZED LAKE VIEW bronze.products AS {ALL}", AlreadyExists, ["is a table"]),
         (
             "CREATE OR REPLACE MATERIALIZED LAKE VIEW silver.v AS SELECT 1 / quantity AS q FROM bronze.orders",
@@ -115,7 +116,7 @@ def test_views_are_refreshed_after_those_they_read(chain):
     results = chain.fe.refresh_lake_views()
     assert names(results) == ["z.first", "m.second", "a.third", "b.apart"]
     assert {(result.strategy.value, result.rows_written) for result in results} == {("INCREMENTAL", 1)}
-    assert names(chain.fe.refresh_lake_views(views=["main.a.third", "main.Z.First"])) == ["z.first", "a.third"]
+    assert names(chain.fe.refresh_lake_views(views=["a.third", "main.Z.First"])) == ["z.first", "a.third"]
     assert chain.fe.refresh_lake_views(views=[]) == []
 
 
@@ -124,6 +125,7 @@ def test_the_children_of_a_failed_view_are_skipped(chain):
     with raises_naming(OperationFailed, "`small`", "`main.m.second` was skipped", "`main.a.third` was skipped"):
         chain.fe.refresh_lake_views(optimal=False)
     assert [chain.rows(name).total() for name in ("a.third", "b.apart")] == [20, 21]
+    assert [name for name, view in shown(chain).items() if not view["last_error"]] == ["main.b.apart"]
 
 
 def test_a_cycle_is_refused(chain):

@@ -128,7 +128,9 @@ fn split_by_partition(batch: &RecordBatch, partitions: &[usize]) -> Result<Vec<(
             let name = batch.schema_ref().field(position).name().clone();
             let text = ArrayFormatter::try_new(column, &options)?.value(row).try_to_string()?;
             if column.is_valid(row) && text.is_empty() {
-                refuse!("partition column `{name}` holds an empty string, which Delta would read back as null");
+                refuse!(
+                    "partition column `{name}` holds an empty string, which Delta would read back as null; replace it, as with `nullif({name}, '')`"
+                );
             }
             let text = if column.data_type().is_floating() { text.replace("inf", "Infinity") } else { text };
             values.insert(name, column.is_valid(row).then_some(text));

@@ -135,6 +135,7 @@ impl<'a> Attempt<'a> {
         }
         self.job.check()?;
         let (table, state) = self.base.as_ref().map(|(table, state)| (*table, state)).unzip();
+        table.map_or(Ok(()), |table| table.check_writable(replaces))?;
         let is_defined = matches!(demand, Demand::Create(_) | Demand::Replace(_));
         let declared = self.next.definition.properties.iter().filter(|_| is_defined);
         let mut properties: BTreeMap<&str, String> =

@@ -1,15 +1,16 @@
 //! Creating, refreshing and listing materialized lake views.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::Workspace;
 use crate::definition::{FullName, RefreshResult, RefreshStrategy, ViewDefinition};
-use crate::delta::{Table, checked_properties};
+use crate::delta::{APPEND_ONLY, Table, checked_properties};
 use crate::error::{Context, Error, Result, refuse, without_panics};
 use crate::job::Job;
 use crate::lake_view::{Demand, Lineage, Opened, View, definition_of};
-use crate::registry::{Session, TableKind, TableRecord};
+use crate::registry::{RunRecord, Session, TableKind, TableRecord};
 use crate::sql::Existing;
 
 pub(super) const ASKED_FOR: Demand = Demand::Full { reason: "a full refresh was asked for" };
@@ -19,12 +20,7 @@ pub(super) type Refreshed = Vec<(FullName, Result<RefreshResult>)>;
 
 impl Workspace {
     pub fn create_lake_view(&self, name: &str, function: &str, sources: &[String], job: &Job) -> Result<RefreshResult> {
-        self.create_view(
-            &FullName::parse(name)?,
-            ViewDefinition::in_python(function, sources)?,
-            Existing::MustAgree,
-            job,
-        )
+        self.create_view(&view_name(name)?, ViewDefinition::in_python(function, sources)?, Existing::MustAgree, job)
     }
 
     pub(super) fn create_view(
@@ -37,6 +33,7 @@ impl Workspace {
         let name = FullName::parse(&name.key())?;
         let subject = || format!("creating view `{name}`");
         view.properties = checked_properties(view.properties).context(subject)?;
+        check_view_properties(&name, &view.properties)?;
         let found = self.registry.read(|session| session.find_table(&name))?;
         if found.is_none() || existing == Existing::Replace {
             let mut lineage = self.lineage_of(&view.sources)?;
@@ -61,7 +58,7 @@ impl Workspace {
         match existing {
             Existing::Replace => self.refresh_view(&record, Demand::Replace(&view), job),
             Existing::MustAgree if self.view_definition(&record)? != view => Err(Error::AlreadyExists(format!(
-                "view `{name}` exists with another definition; use CREATE OR REPLACE MATERIALIZED LAKE VIEW, or drop it"
+                "view `{name}` exists with another definition; drop it or, in SQL, use CREATE OR REPLACE"
             ))),
             _ => Ok(RefreshResult::idle(name, RefreshStrategy::NoRefresh, "the view exists already".into())),
         }
@@ -81,7 +78,14 @@ impl Workspace {
 
     pub(super) fn refresh_view(&self, record: &TableRecord, demand: Demand, job: &Job) -> Result<RefreshResult> {
         let (name, folder) = (&record.name, self.folder_of(record));
-        let result = self.write_view(name, &folder, demand, job).context(|| format!("refreshing view `{name}`"))?;
+        let result = self.write_view(name, &folder, demand, job).context(|| format!("refreshing view `{name}`"));
+        // A definition that was refused is no fault of the view that stays.
+        if let Err(error) = &result
+            && !matches!((error, demand), (Error::Interrupted, _) | (_, Demand::Replace(_)))
+        {
+            self.record_view_failure(name, error, job);
+        }
+        let result = result?;
         if result.strategy != RefreshStrategy::NoRefresh {
             // The refresh has succeeded, and what is not tidied now will be next time.
             let _ = Table::open(&folder, None).and_then(|table| Arc::new(table).tidy(job));
@@ -90,9 +94,15 @@ impl Workspace {
         Ok(result)
     }
 
+    fn record_view_failure(&self, name: &FullName, error: &Error, job: &Job) {
+        let run = RunRecord { attempted: job.now(), failure: Some((1, error.cause())) };
+        // The first error is the one to report.
+        let _ = self.registry.write(|session| session.put_run(name, &run));
+    }
+
     /// Refreshes `views`, or all of them. Those that do not depend on a failed one go ahead, and then it is an error.
     pub fn refresh_lake_views(&self, views: Option<&[String]>, optimal: bool, job: &Job) -> Result<Vec<RefreshResult>> {
-        let views = views.map(|names| names.iter().map(|name| FullName::parse(name)).collect::<Result<Vec<_>>>());
+        let views = views.map(|names| names.iter().map(|name| view_name(name)).collect::<Result<Vec<_>>>());
         let refreshed = self.refresh_views(views.transpose()?, optimal, job)?;
         let failures: Vec<String> =
             refreshed.iter().filter_map(|(_, result)| result.as_ref().err().map(Error::cause)).collect();
@@ -126,7 +136,8 @@ impl Workspace {
             match &result {
                 Err(Error::Interrupted) => return Err(Error::Interrupted),
                 Err(_) if cause.is_none() => behind.push((name, name)),
-                _ => {}
+                Err(skipped) => self.record_view_failure(name, skipped, &job),
+                Ok(_) => {}
             }
             refreshed.push((name.clone(), result));
         }
@@ -152,6 +163,18 @@ impl Workspace {
         }
         Ok(lineage)
     }
+}
+
+/// As in SQL, two parts mean the catalog `main`.
+fn view_name(text: &str) -> Result<FullName> {
+    FullName::parse(&if text.matches('.').count() == 1 { format!("main.{text}") } else { text.to_owned() })
+}
+
+pub(super) fn check_view_properties(name: &FullName, properties: &BTreeMap<String, String>) -> Result<()> {
+    if properties.get(APPEND_ONLY).is_some_and(|value| value == "true") {
+        refuse!("`{name}` is a materialized lake view and cannot have `{APPEND_ONLY}`: a refresh may replace rows");
+    }
+    Ok(())
 }
 
 pub(super) fn view_records(session: &Session) -> Result<Vec<TableRecord>> {

@@ -7,9 +7,10 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::FieldRef;
 
 use super::Workspace;
+use super::lake_views::check_view_properties;
 use crate::columns::{Frame, type_name};
 use crate::definition::FullName;
-use crate::delta::{APPEND_ONLY, Change, Table, checked_key, checked_properties, is_internal_property};
+use crate::delta::{Change, Table, checked_key, checked_properties, is_internal_property};
 use crate::error::{Context, Result, refuse};
 use crate::job::Job;
 use crate::registry::TableKind;
@@ -27,8 +28,8 @@ impl Workspace {
         let unset: Vec<String> = unset.iter().map(|key| checked_key(key)).collect::<Result<_>>().context(subject)?;
         let record = self.registry.read(|session| session.table(name))?;
         let is_view = record.kind == TableKind::View;
-        if is_view && set.get(APPEND_ONLY).is_some_and(|value| value == "true") {
-            refuse!("`{name}` is a materialized lake view and cannot have `{APPEND_ONLY}`: a refresh may replace rows");
+        if is_view {
+            check_view_properties(name, &set)?;
         }
         loop {
             job.check()?;

@@ -8,9 +8,9 @@ use arrow::array::{RecordBatchIterator, RecordBatchReader};
 use uuid::Uuid;
 
 use super::Workspace;
-use crate::delta::UPKEEP_INTERVAL;
 use crate::columns::{Frame, RowSource};
 use crate::definition::FullName;
+use crate::delta::UPKEEP_INTERVAL;
 use crate::delta::{ParquetFolder, Table, WriteMode, has_delta_log, read_parquet, sync_folder, write_rows};
 use crate::error::{Context, Error, Result, refuse};
 use crate::job::Job;

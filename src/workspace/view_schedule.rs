@@ -6,7 +6,7 @@ use super::tables::TABLES_FOLDER;
 use crate::definition::{ViewSchedule, next_firing};
 use crate::error::{Error, Result};
 use crate::job::Job;
-use crate::registry::{RunRecord, ScheduleRecord};
+use crate::registry::ScheduleRecord;
 
 impl Workspace {
     /// `None` ends the schedule. Setting the same one again does not put off its next run.
@@ -42,17 +42,13 @@ impl Workspace {
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             refreshed => refreshed.inspect_err(|error| pending.failures.push(error.cause())).unwrap_or_default(),
         };
-        self.registry.write(|session| {
-            for (view, result) in refreshed {
-                match result {
-                    Ok(result) => pending.results.push(result),
-                    Err(error) => {
-                        session
-                            .put_run(&view, &RunRecord { attempted: job.now(), failure: Some((1, error.cause())) })?;
-                        pending.failures.push(error.cause());
-                    }
-                }
+        for (_, result) in refreshed {
+            match result {
+                Ok(result) => pending.results.push(result),
+                Err(error) => pending.failures.push(error.cause()),
             }
+        }
+        self.registry.write(|session| {
             let record = session.view_schedule()?;
             let record = record.map(|record| ScheduleRecord { last_run: record.last_run.max(job.now()), ..record });
             session.put_view_schedule(record.as_ref()).map(|()| true)
