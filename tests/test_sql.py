@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from transom import FeatureEngineeringClient
+from transom.entities import DeltaTableSource
 from transom.errors import InvalidParameterValue, NotFound, OperationFailed
 
 NAN = float("nan")
@@ -107,15 +108,6 @@ def test_a_failure_names_the_expression_and_the_value(fe):
         ("SELECT knd FROM shop.t", "no column `knd`. Did you mean `Kind`"),
         ("SELECT uper(kind) FROM shop.t", "`uper` is not supported. Did you mean `upper`"),
         ("SELECT upper(kind, 1) FROM shop.t", "takes 1 argument"),
-        ("SELECT count(*) FROM shop.t", "aggregate"),
-        ("SELECT sum(id) OVER (ORDER BY id) FROM shop.t", "window function"),
-        ("SELECT rand()", "random"),
-        ("SELECT id FROM shop.t WHERE id IN (SELECT 1)", "subquery"),
-        ("SELECT id FROM (SELECT 1 AS id)", "subquery"),
-        ("SELECT 1 FROM shop.t a JOIN shop.t b ON a.id = b.id", "join"),
-        ("SELECT 1 FROM shop.t, shop.t", "join"),
-        ("SELECT kind FROM shop.t GROUP BY kind", "GROUP BY"),
-        ("SELECT 1 UNION SELECT 2", "UNION"),
         ("SELECT 1; SELECT 2", "second statement"),
         ("SELECT id FROM t", "not a full name"),
         ("SELECT id FROM shop.t WHERE id", "must be boolean"),
@@ -135,6 +127,25 @@ def test_a_failure_names_the_expression_and_the_value(fe):
 def test_refusals(fe, statement, message):
     with pytest.raises(InvalidParameterValue, match=message):
         fe.sql(statement)
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("SELECT count(*) FROM shop.t", "aggregate"),
+        ("SELECT sum(id) OVER (ORDER BY id) FROM shop.t", "window function"),
+        ("SELECT rand() FROM shop.t", "random"),
+        ("SELECT id FROM shop.t WHERE id IN (SELECT 1)", "subquery"),
+        ("SELECT id FROM (SELECT 1 AS id)", "subquery"),
+        ("SELECT 1 FROM shop.t a JOIN shop.t b ON a.id = b.id", "join"),
+        ("SELECT 1 FROM shop.t, shop.t", "join"),
+        ("SELECT kind FROM shop.t GROUP BY kind", "GROUP BY"),
+        ("SELECT 1 UNION SELECT 2", "UNION"),
+    ],
+)
+def test_a_source_sees_one_row_of_one_table(query, message):
+    with pytest.raises(InvalidParameterValue, match=message):
+        DeltaTableSource.from_sql(query)
 
 
 TOO_LARGE = {

@@ -35,7 +35,7 @@ fn labelled<T>(result: Result<T>, label: &str) -> Result<T> {
 impl Expression {
     pub fn new(value: Typed, label: &str) -> Result<Self> {
         if let Some(position) = value.as_column() {
-            return Ok(Self::column(position, &value.data_type));
+            return Ok(Self { reads_clock: value.reads_clock, ..Self::column(position, &value.data_type) });
         }
         labelled(value.failure.clone().map_or(Ok(()), Err), label)?;
         let layout = Layout::new(&value.reads)?;
@@ -88,10 +88,12 @@ impl Expression {
     pub fn typed(&self) -> Result<Typed> {
         let Some(program) = self.program.clone() else { return Ok(Typed::column(self.columns[0], &self.data_type)) };
         let operands = self.columns.iter().zip(program.layout.schema.fields());
-        let operands = operands.map(|(&column, field)| Typed::column(column, field.data_type())).collect();
+        let mut operands: Vec<_> = operands.map(|(&column, field)| Typed::column(column, field.data_type())).collect();
+        let count = operands.len();
+        // A kernel needs an operand.
+        operands.extend((count == 0).then(|| Typed::constant(true)));
         let mut value = Typed::safe_kernel(operands, self.data_type.clone(), move |operands| {
-            let rows = operands.first().map_or(1, |operand| operand.rows);
-            program.run(operands.iter().map(Operand::column).collect::<Result<_>>()?, rows)
+            program.run(operands[..count].iter().map(Operand::column).collect::<Result<_>>()?, operands[0].rows)
         })?;
         (value.may_fail, value.reads_clock) = (self.may_fail, self.reads_clock);
         Ok(value)

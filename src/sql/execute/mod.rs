@@ -7,24 +7,27 @@ mod group;
 mod join;
 mod lower;
 mod order;
+mod pool;
 mod window;
 mod window_call;
 
 use std::cell::Cell;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use datafusion::common::DataFusionError;
 use datafusion::execution::TaskContext;
 use datafusion::execution::config::SessionConfig;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use futures::TryStreamExt;
-use futures::future::try_join_all;
+use futures::future::{select, try_join_all};
 use lower::Wanted;
 use parking_lot::Mutex;
+use pool::Pool;
 use tokio::runtime::{Builder, Runtime};
 pub use window_call::{Edge, WindowCall, WindowFunction};
 
@@ -38,6 +41,9 @@ use crate::runtime::{STACK_BYTES, threads};
 const ROWS_FOR_THREADS: u64 = 100_000;
 /// The least memory in which one thread's operators can work and spill.
 const THREAD_BYTES: usize = 32 << 20;
+/// Allowed for each spilled file that is merged at once.
+const MERGED_FILE_BYTES: usize = 8 << 20;
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 struct Executor {
     runtime: Runtime,
@@ -60,9 +66,10 @@ impl Executor {
         let partitions =
             if relation.most_rows() < ROWS_FOR_THREADS { 1 } else { threads()?.min(memory / THREAD_BYTES) };
         let mut builder = if partitions == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-        let runtime = builder.worker_threads(partitions).thread_stack_size(STACK_BYTES).build()?;
+        let runtime = builder.worker_threads(partitions).thread_stack_size(STACK_BYTES).enable_time().build()?;
         let environment = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(memory)))
+            .with_memory_pool(Arc::new(Pool::new(memory)))
+            .with_max_spill_merge_fan_in((memory / partitions / MERGED_FILE_BYTES).clamp(4, 64))
             .with_temp_file_path(spill_folder)
             .with_max_temp_directory_size(u64::MAX)
             .build_arc()?;
@@ -84,7 +91,14 @@ impl Executor {
                     .map_err(|error| Error::Failed(format!("internal error in Transom, please report it: {error}")))?
             }
         });
-        self.runtime.block_on(try_join_all(spawned))
+        // Merging spilled files can go on for long without a batch passing a step that checks.
+        let watch = async {
+            loop {
+                tokio::time::sleep(CHECK_INTERVAL).await;
+                self.job.check()?;
+            }
+        };
+        self.runtime.block_on(async { select(pin!(try_join_all(spawned)), pin!(watch)).await.factor_first().0 })
     }
 
     /// `sink` also gets each batch's partition.

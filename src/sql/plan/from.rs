@@ -140,7 +140,8 @@ impl<'a> Planner<'a> {
         if matches!(kind, JoinKind::Semi | JoinKind::Anti) {
             rows.translator.scope.columns = left_columns;
         }
-        for (place, [left, right]) in shared.into_iter().enumerate() {
+        let mut first = Vec::new();
+        for [left, right] in shared {
             let value = match kind {
                 JoinKind::Right => right.value()?,
                 JoinKind::Full => {
@@ -148,16 +149,14 @@ impl<'a> Planner<'a> {
                 }
                 _ => left.value()?,
             };
-            let columns = &mut rows.translator.scope.columns;
-            for column in columns.iter_mut().filter(|it| it.position == left.position || it.position == right.position)
-            {
-                column.needs_qualifier = true;
-            }
+            let is_key = |column: &mut Column| column.position == left.position || column.position == right.position;
+            let keys = rows.translator.scope.columns.extract_if(.., is_key);
+            first.extend(keys.map(|column| Column { needs_qualifier: true, ..column }));
             let name = if kind == JoinKind::Right { right.name } else { left.name };
             let (position, data_type) = (value.as_column(), value.data_type);
-            columns
-                .insert(place, Column { qualifier: Arc::default(), name, position, data_type, needs_qualifier: false });
+            first.push(Column { qualifier: Arc::default(), name, position, data_type, needs_qualifier: false });
         }
+        rows.translator.scope.columns.splice(0..0, first);
         Ok(rows)
     }
 }

@@ -132,11 +132,8 @@ impl Parser<'_> {
     /// What follows `VALUES`.
     pub(super) fn rows(&mut self) -> Result<Vec<Vec<Node>>> {
         self.separated(",", |parser| {
-            let is_enclosed = parser.sees("(");
             let row = parser.expression()?;
-            let is_row = matches!(&row.kind, Kind::Function(name) if name == "struct");
-            let is_call = parser.text[row.span.clone()].starts_with(|first| first != '(');
-            Ok(if is_row && !(is_enclosed && is_call) { row.children } else { vec![row] })
+            Ok(if matches!(&row.kind, Kind::Function(name) if name == "struct") { row.children } else { vec![row] })
         })
     }
 }
