@@ -172,6 +172,11 @@ def test_nothing_fails_on_a_row_that_was_removed(fe, query, expected):
     assert comparable(tuples(fe.sql(query).to_arrow())) == comparable(expected)
 
 
+def test_a_long_chain_of_steps_runs(fe):
+    steps = ", ".join(f"c{n + 1} AS (SELECT n + 1 AS n FROM c{n} WHERE n > 0)" for n in range(400))
+    assert tuples(fe.sql(f"WITH c0 AS (SELECT 1 AS n), {steps} SELECT * FROM c400").to_arrow()) == [(401,)]
+
+
 def test_each_row_has_its_own_random_values(fe):
     rows = tuples(fe.sql("SELECT rand() AS r, r, uuid() FROM t.a").to_arrow())
     assert all(0 <= r == same < 1 for r, same, _ in rows)

@@ -1,32 +1,24 @@
 //! A physical plan that knows which of a relation's columns it has, and the steps that go a batch at a time.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use datafusion::common::DataFusionError;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Executor;
+use super::streams::{Stream, Streams};
 use crate::columns::batch_of;
 use crate::error::{Error, Result};
 use crate::sql::expression::{Condition, Expression};
 use crate::sql::operation::unnamed;
-
-pub type Stream = BoxStream<'static, Result<RecordBatch>>;
 
 /// Stands for a column that is not one of the relation's.
 pub const EXTRA: usize = usize::MAX;
@@ -43,20 +35,11 @@ pub fn schema_of<'a>(types: impl IntoIterator<Item = &'a DataType>) -> SchemaRef
 }
 
 impl Flow {
-    pub fn of_streams(schema: SchemaRef, columns: Vec<usize>, mut streams: Vec<Stream>) -> Result<Self> {
+    pub fn of_streams(schema: SchemaRef, columns: Vec<usize>, mut streams: Vec<Stream>) -> Self {
         if streams.is_empty() {
             streams.push(stream::empty().boxed());
         }
-        let partition = |stream| Arc::new(Partition { schema: schema.clone(), stream: Mutex::new(Some(stream)) }) as _;
-        let plan = StreamingTableExec::try_new(
-            schema.clone(),
-            streams.into_iter().map(partition).collect(),
-            None,
-            [],
-            false,
-            None,
-        )?;
-        Ok(Self { plan: Arc::new(plan), columns })
+        Self { plan: Arc::new(Streams::new(schema, streams)), columns }
     }
 
     /// The same columns, from a plan over this one.
@@ -92,31 +75,6 @@ impl Flow {
     }
 }
 
-struct Partition {
-    schema: SchemaRef,
-    stream: Mutex<Option<Stream>>,
-}
-
-impl fmt::Debug for Partition {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("Partition")
-    }
-}
-
-impl PartitionStream for Partition {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        // Only a join without keys reads an input again, once it has run out of memory.
-        let again =
-            || Error::Failed("a join with no `=` between its sides needs one of them to fit in memory_limit".into());
-        let stream = self.stream.lock().take().unwrap_or_else(|| stream::iter([Err(again())]).boxed());
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), stream.map_err(DataFusionError::from)))
-    }
-}
-
 impl Executor {
     /// One for each partition. None starts before it is polled.
     pub fn streams(&self, flow: &Flow) -> Result<Vec<Stream>> {
@@ -140,7 +98,7 @@ impl Executor {
             let rows = stream.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
             rows.map(move |batch| job.check().and_then(|()| step(batch?))).boxed()
         };
-        Flow::of_streams(schema, columns, self.streams(flow)?.into_iter().enumerate().map(mapped).collect())
+        Ok(Flow::of_streams(schema, columns, self.streams(flow)?.into_iter().enumerate().map(mapped).collect()))
     }
 
     /// Exactly these columns, or else one of no meaning: some operators lose count of rows that have none.
@@ -215,7 +173,7 @@ impl Executor {
     /// One partition, in order. A later one is not started until it is needed.
     pub fn chained(&self, flow: Flow) -> Result<Flow> {
         let all = stream::iter(self.streams(&flow)?).flatten().boxed();
-        Flow::of_streams(flow.plan.schema(), flow.columns, vec![all])
+        Ok(Flow::of_streams(flow.plan.schema(), flow.columns, vec![all]))
     }
 
     /// With rows that are equal in the columns at `places` in one partition.

@@ -129,7 +129,7 @@ impl Executor {
         self.join_bytes.set(left_over.unwrap_or(allowed / 2));
         let rows = left_over.map(|_| read.iter().flat_map(|(batches, _)| batches).map(RecordBatch::num_rows).sum());
         let streams = read.into_iter().map(|(batches, rest)| stream::iter(batches).map(Ok).chain(rest).boxed());
-        let flow = Flow::of_streams(side.flow.plan.schema(), side.flow.columns, streams.collect())?;
+        let flow = Flow::of_streams(side.flow.plan.schema(), side.flow.columns, streams.collect());
         Ok((Side { flow, keys: side.keys }, rows))
     }
 

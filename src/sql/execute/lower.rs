@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::Executor;
-use super::flow::{Flow, Stream, schema_of};
+use super::flow::{Flow, schema_of};
+use super::streams::Stream;
 use crate::columns::{Batches, Part, RowSource, batch_of};
 use crate::error::Result;
 use crate::sql::Relation;
@@ -66,7 +67,7 @@ impl Executor {
                 rows.schema(),
                 (0..relation.width()).collect(),
                 vec![stream::iter([Ok(rows.clone())]).boxed()],
-            )?,
+            ),
             Operation::Filter(conditions) => {
                 wanted.conditions.splice(0..0, conditions.iter().cloned());
                 self.lower(&inputs[0], wanted)?
@@ -102,7 +103,7 @@ impl Executor {
 
     pub fn nothing(&self, relation: &Relation, wanted: &Wanted) -> Result<Flow> {
         let schema = schema_of(wanted.columns.iter().map(|&column| relation.fields()[column].data_type()));
-        Flow::of_streams(schema, wanted.columns.iter().copied().collect(), Vec::new())
+        Ok(Flow::of_streams(schema, wanted.columns.iter().copied().collect(), Vec::new()))
     }
 
     /// In order, each partition has a run of the parts. Otherwise each takes the next part when it is free.
@@ -127,7 +128,7 @@ impl Executor {
             });
             stream::iter(batches).boxed()
         };
-        Flow::of_streams(schema.clone(), columns, (0..partitions).map(stream).collect())
+        Ok(Flow::of_streams(schema.clone(), columns, (0..partitions).map(stream).collect()))
     }
 
     fn union(&self, inputs: &[Relation], wanted: &Wanted) -> Result<Flow> {
@@ -136,7 +137,7 @@ impl Executor {
         let flows = inputs.iter().map(aligned).collect::<Result<Vec<_>>>()?;
         let streams = flows.iter().map(|flow| self.streams(flow)).collect::<Result<Vec<_>>>()?;
         let streams = streams.into_iter().flatten().collect();
-        Flow::of_streams(flows[0].plan.schema(), flows[0].columns.clone(), streams)
+        Ok(Flow::of_streams(flows[0].plan.schema(), flows[0].columns.clone(), streams))
     }
 }
 

@@ -8,6 +8,7 @@ mod join;
 mod lower;
 mod order;
 mod pool;
+mod streams;
 mod window;
 mod window_call;
 

@@ -8,9 +8,10 @@ use arrow::compute::{SortOptions, concat_batches, partition};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Executor;
-use super::flow::{Flow, Stream, schema_of};
+use super::flow::{Flow, schema_of};
 use super::lower::Wanted;
 use super::order::{Keys, sort_each};
+use super::streams::Stream;
 use super::window_call::{Runs, WindowCall};
 use crate::columns::batch_of;
 use crate::error::Result;
@@ -71,7 +72,7 @@ impl Executor {
         let by = places[..partition.len()].to_vec();
         let flow = sort_each(self.by_keys(self.numbered(&flow)?, &by)?, &keys, None);
         let streams = self.streams(&flow)?.into_iter().map(|stream| whole_runs(stream, by.clone())).collect();
-        let flow = Flow::of_streams(flow.plan.schema(), flow.columns, streams)?;
+        let flow = Flow::of_streams(flow.plan.schema(), flow.columns, streams);
         let bound = |call: &WindowCall| WindowCall {
             operands: call.operands.iter().map(|it| flow.bind(it)).collect(),
             ..call.clone()
