@@ -111,7 +111,8 @@ SELECT a.id, b.id FROM t.a JOIN t.b ON a.k = b.k AND a.v IN (SELECT v FROM t.c)
 SELECT k, count(*), count(v), sum(v), avg(v), min(s), max(x), sum(x), avg(x), sum(d), min(d) FROM t.a GROUP BY k
 SELECT count(*), sum(v), min(s), avg(v), count(DISTINCT v) FROM t.e
 SELECT k, count(DISTINCT v), sum(DISTINCT x), count(DISTINCT s), max(v) FROM t.a GROUP BY 1
-SELECT k, sum(v) FILTER (WHERE v > 0), count(*) FILTER (WHERE s = 'a'), bool_and(v > 0), bool_or(v > 6) FROM t.a GROUP BY ALL
+SELECT k, sum(v) FILTER (WHERE v > 0), count(*) FILTER (WHERE s = 'a') FROM t.a GROUP BY ALL
+SELECT k, bool_and(v > 0), bool_or(v > 6) FROM t.a GROUP BY ALL
 SELECT k, stddev(v), var_pop(x), median(v), max_by(id, id * 7 % 61), min_by(id, -id) FROM t.a GROUP BY k
 SELECT k + 1 AS next, (K + 1) * 2, count(*) AS n FROM t.a GROUP BY next HAVING n > 5 AND sum(v) > 0
 SELECT upper(a.s), 1 FROM t.a GROUP BY upper(s)
@@ -130,13 +131,16 @@ SELECT k FROM t.a INTERSECT ALL SELECT k FROM t.b
 SELECT k FROM t.a EXCEPT ALL SELECT k FROM t.b
 SELECT k FROM t.c UNION SELECT k FROM t.a INTERSECT SELECT k FROM t.b
 (SELECT id FROM t.a ORDER BY id DESC LIMIT 2) UNION ALL (SELECT id FROM t.b) ORDER BY id DESC LIMIT 4
-WITH p(n, m) AS (SELECT k, v FROM t.a), q AS (WITH p AS (SELECT 3 n) FROM_P) SELECT * FROM p JOIN q USING (n)
+WITH p(n, m) AS (SELECT k, v FROM t.a), q AS (WITH p AS (SELECT 3 n) SELECT * FROM p) SELECT * FROM p JOIN q USING (n)
 WITH p AS (SELECT k, sum(v) n FROM t.a GROUP BY k) SELECT * FROM p l JOIN p r ON l.n < r.n WHERE l.k > 2
 SELECT * FROM (VALUES (1, 'a'), (2.5, NULL)) AS v(n, s) WHERE n > 0
 VALUES (1, 2), (3, 4)
-SELECT id, rank() OVER w, dense_rank() OVER w, percent_rank() OVER w, cume_dist() OVER w FROM t.a WINDOW w AS (PARTITION BY k ORDER BY v)
-SELECT id, ntile(3) OVER w, ntile(99) OVER w, lag(v) OVER w, lead(v, 2, -1) OVER w, lag(v, 0) OVER w FROM t.a WINDOW w AS (PARTITION BY s ORDER BY id)
-SELECT id, first_value(v) OVER w, last_value(v IGNORE NULLS) OVER w, nth_value(v, 2) OVER w, lag(s IGNORE NULLS) OVER w FROM t.a WINDOW w AS (PARTITION BY k ORDER BY id ROWS 3 PRECEDING)
+SELECT id, rank() OVER w, dense_rank() OVER w, percent_rank() OVER w, cume_dist() OVER w \
+    FROM t.a WINDOW w AS (PARTITION BY k ORDER BY v)
+SELECT id, ntile(3) OVER w, ntile(99) OVER w, lag(v) OVER w, lead(v, 2, -1) OVER w, lag(v, 0) OVER w \
+    FROM t.a WINDOW w AS (PARTITION BY s ORDER BY id)
+SELECT id, first_value(v) OVER w, last_value(v IGNORE NULLS) OVER w, nth_value(v, 2) OVER w, \
+    lag(s IGNORE NULLS) OVER w FROM t.a WINDOW w AS (PARTITION BY k ORDER BY id ROWS 3 PRECEDING)
 SELECT id, row_number() OVER (PARTITION BY k ORDER BY v DESC, id) AS n FROM t.a QUALIFY n <= 2
 SELECT * FROM (SELECT id, k, count(*) OVER (PARTITION BY s) FROM t.a) WHERE k = 3
 SELECT id FROM t.a WHERE v IN (SELECT v FROM t.c) AND NOT EXISTS (SELECT * FROM t.b WHERE b.k = a.k AND b.s = a.s)
@@ -146,7 +150,7 @@ SELECT id FROM t.a WHERE v IN (SELECT max(v) FROM t.b WHERE b.k = a.k GROUP BY s
 SELECT id FROM t.a WHERE EXISTS (SELECT 1 FROM t.b WHERE b.k = a.k AND b.v IN (SELECT v FROM t.c WHERE c.k < b.k))
 SELECT id FROM t.a WHERE k IN ((SELECT 1) UNION (SELECT 2))
 SELECT NULL AS n, count(*), max(NULL), count(NULL) FROM t.a GROUP BY n
-""".replace("FROM_P", "SELECT * FROM p")
+"""
 
 
 @pytest.mark.parametrize("query", [*JOINS, *WINDOWS, *SUBQUERIES, *OTHERS.strip().splitlines()])
@@ -163,7 +167,10 @@ def test_the_answer_is_duckdbs(engines, query):
         ("SELECT b.n FROM VALUES 0, 2 a(n) LEFT JOIN VALUES 2 b(n) ON a.n > 0 AND 4 DIV a.n = b.n", [(2,), (None,)]),
         ("SELECT n FROM (SELECT * FROM VALUES 0, 2 a(n) WHERE n + 0 > 0) WHERE 4 DIV n = 2", [(2,)]),
         ("SELECT sum(4 DIV n) FILTER (WHERE n > 0) FROM VALUES 0, 2 a(n)", [(2,)]),
-        ("SELECT n FROM VALUES 2 a(n) WHERE EXISTS (SELECT 1 FROM VALUES 0, 2 b(m) WHERE m = n AND 4 DIV m > 0)", [(2,)]),
+        (
+            "SELECT n FROM VALUES 2 a(n) WHERE EXISTS (SELECT 1 FROM VALUES 0, 2 b(m) WHERE m = n AND 4 DIV m > 0)",
+            [(2,)],
+        ),
         ("SELECT n FROM VALUES 0, 2 a(n) WHERE n IN (SELECT 2) AND 4 DIV n > 0", [(2,)]),
         ("SELECT (SELECT m FROM VALUES 1, 1, 2 b(m) WHERE m = n) FROM VALUES 2 a(n)", [(2,)]),
     ],

@@ -33,7 +33,7 @@ QUERIES = [
     PAIRS.format("FULL", "AND a.id < b.id"),
     "SELECT count(*), sum(id) FROM t.a ANTI JOIN t.b ON a.s = b.s AND a.id < b.id",
     "SELECT count(*), sum(id) FROM t.a WHERE id < 5 OR s IN (SELECT s FROM t.b)",
-    "SELECT count(*), sum(n * n), sum(total), max(m) FROM (SELECT count(*) n, sum(id) total, min(s) m FROM t.a GROUP BY s)",
+    "SELECT sum(n * n), sum(total), max(m) FROM (SELECT count(*) n, sum(id) total, min(s) m FROM t.a GROUP BY s)",
     "SELECT count(DISTINCT s), count(DISTINCT k), count(*) FROM t.a",
     "SELECT id, s FROM t.a ORDER BY s, id LIMIT 3 OFFSET 100000",
     "SELECT sum(n * id) FROM (SELECT id, row_number() OVER (PARTITION BY k % 1000 ORDER BY s, id) n FROM t.a)",

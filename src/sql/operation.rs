@@ -62,7 +62,7 @@ pub enum Operation {
         expansion: Expansion,
         reads_clock: bool,
     },
-    SetOperation {
+    Set {
         name: &'static str,
         expansion: Expansion,
     },
@@ -147,7 +147,7 @@ impl Operation {
     pub fn expand(&self, inputs: &[Relation]) -> Option<Result<Relation>> {
         match self {
             Self::Aggregate(groups) => Some(groups.states(&inputs[0]).and_then(|states| groups.finish(&states))),
-            Self::Subquery { expansion, .. } | Self::SetOperation { expansion, .. } => Some(expansion(inputs)),
+            Self::Subquery { expansion, .. } | Self::Set { expansion, .. } => Some(expansion(inputs)),
             _ => None,
         }
     }

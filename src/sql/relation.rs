@@ -148,7 +148,7 @@ impl Relation {
             Operation::Distinct => other("DISTINCT"),
             Operation::Window { calls, .. } => other(&format!("the window function `{}`", calls[0].name)),
             Operation::Limit { count, .. } => other(if count.is_some() { "LIMIT" } else { "OFFSET" }),
-            Operation::SetOperation { name, .. } => other(name),
+            Operation::Set { name, .. } => other(name),
         }
     }
 

@@ -38,9 +38,18 @@ pub enum Fold {
 
 macro_rules! with_state {
     ($fold:expr, $state:ident => $body:expr) => {
-        with_state!($fold, $state, $body, Fold::Count => Count, Fold::WholeSum => WholeSum, Fold::FloatSum => FloatSum,
-            Fold::Moments => Moments, Fold::Min | Fold::Least => Pick<LEAST>, Fold::Max | Fold::Greatest => Pick<GREATEST>,
-            Fold::First => Pick<FIRST>, Fold::Last => Pick<LAST>, Fold::List => List<true>, Fold::FirstTwo => List<false>)
+        with_state!($fold, $state, $body,
+            Fold::Count => Count,
+            Fold::WholeSum => WholeSum,
+            Fold::FloatSum => FloatSum,
+            Fold::Moments => Moments,
+            Fold::Min | Fold::Least => Pick<LEAST>,
+            Fold::Max | Fold::Greatest => Pick<GREATEST>,
+            Fold::First => Pick<FIRST>,
+            Fold::Last => Pick<LAST>,
+            Fold::List => List<true>,
+            Fold::FirstTwo => List<false>
+        )
     };
     ($fold:expr, $state:ident, $body:expr, $($pattern:pat => $type:ty),*) => {
         match $fold { $($pattern => { type $state = $type; $body })* }

@@ -1,6 +1,7 @@
 //! `GROUP BY`, and the aggregates of a `SELECT`.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use super::select::{ordinal, unaliased};
@@ -50,6 +51,12 @@ pub fn aggregate_calls<'n>(nodes: impl IntoIterator<Item = &'n Node>) -> Vec<&'n
 
 /// A value of the select list or a key, and where it is written unless a star stands for it.
 type Written<'n> = (Option<&'n Node>, Typed);
+
+#[derive(Clone)]
+enum Item<'n> {
+    Written(&'n Node),
+    OfStar(Box<Typed>),
+}
 
 impl Rows<'_> {
     pub(super) fn aggregate(&self, node: &Node) -> Result<Aggregate> {
@@ -102,9 +109,9 @@ impl<'a> Planner<'a> {
         }
         for call in calls {
             let print = fingerprint(&rows.translator.scope, call);
-            if !places.contains_key(&print) {
+            if let Entry::Vacant(place) = places.entry(print) {
                 call.operands().into_iter().try_for_each(|operand| self.prepare(&mut rows, operand))?;
-                places.insert(print, keys.len() + aggregates.len());
+                place.insert(keys.len() + aggregates.len());
                 aggregates.push(rows.aggregate(call)?);
             }
         }
@@ -133,14 +140,17 @@ impl<'a> Planner<'a> {
 
     fn keys<'n>(&mut self, rows: &mut Rows<'a>, select: &'n Select) -> Result<Vec<Written<'n>>> {
         let Some(grouping) = &select.grouping else { return Ok(Vec::new()) };
-        // Each is a star's column, or an item to translate if it is a key.
-        let mut items: Vec<Result<&Node, Typed>> = Vec::new();
+        let mut items = Vec::new();
         for item in &select.items {
             match &item.kind {
-                Kind::Star { qualifier, except } => {
-                    items.extend(rows.translator.scope.expand(qualifier, except)?.into_iter().map(|it| Err(it.value)))
-                }
-                _ => items.push(Ok(item)),
+                Kind::Star { qualifier, except } => items.extend(
+                    rows.translator
+                        .scope
+                        .expand(qualifier, except)?
+                        .into_iter()
+                        .map(|it| Item::OfStar(Box::new(it.value))),
+                ),
+                _ => items.push(Item::Written(item)),
             }
         }
         let meant = |node: &'n Node| {
@@ -151,20 +161,20 @@ impl<'a> Planner<'a> {
                 && let ([name], None) = (&parts[..], find_among(&rows.translator.scope.columns, parts)?)
                 && let Some(item) = select.items.iter().find(|item| item.name().is_some_and(|it| same_name(it, name)))
             {
-                return Ok(Ok(item));
+                return Ok(Item::Written(item));
             }
-            Ok(Ok(node))
+            Ok(Item::Written(node))
         };
         let keys = match grouping {
             Grouping::By(nodes) => nodes.iter().map(meant).collect::<Result<Vec<_>>>()?,
             Grouping::All => items
                 .iter()
-                .filter(|item| !matches!(item, Ok(node) if node.holds(is_aggregate_call)))
+                .filter(|item| !matches!(item, Item::Written(node) if node.holds(is_aggregate_call)))
                 .cloned()
                 .collect(),
         };
-        let translated = |key: Result<&'n Node, Typed>| match key {
-            Ok(item) => {
+        let translated = |key: Item<'n>| match key {
+            Item::Written(item) => {
                 let node = unaliased(item);
                 self.prepare(rows, node)?;
                 let value = rows.translator.value(node).context(|| "GROUP BY")?;
@@ -173,7 +183,7 @@ impl<'a> Planner<'a> {
                 }
                 Ok((Some(node), value))
             }
-            Err(value) => Ok((None, value)),
+            Item::OfStar(value) => Ok((None, *value)),
         };
         keys.into_iter().map(translated).collect()
     }

@@ -74,8 +74,7 @@ impl Planner<'_> {
             }
             let (operator, keeps_all) = (*operator, *keeps_all);
             let expansion = Arc::new(move |pair: &[Relation]| combine(operator, keeps_all, &pair[0], &pair[1]));
-            united =
-                vec![Relation::composite(Operation::SetOperation { name, expansion }, vec![union(united)?, right])?];
+            united = vec![Relation::composite(Operation::Set { name, expansion }, vec![union(united)?, right])?];
         }
         union(united)
     }

@@ -22,7 +22,7 @@ enum Answer {
     /// With how many of the columns the subquery selects.
     Rows(Correlated, usize),
     /// At most one row for each outer row, in which these are expressions: whether there is one, and its values.
-    Row(Typed, Vec<Typed>),
+    Row(Box<Typed>, Vec<Typed>),
 }
 
 impl<'a> Planner<'a> {
@@ -47,11 +47,11 @@ impl<'a> Planner<'a> {
             refuse!("{label}: the subquery has {width} columns, and must have {}", sought.len().max(1));
         }
         let value = match (answer, usage) {
-            (Answer::Row(exists, _), Usage::Exists) => exists,
-            (Answer::Row(exists, mut values), Usage::Scalar) => only_where(exists, values.remove(0))?,
+            (Answer::Row(exists, _), Usage::Exists) => *exists,
+            (Answer::Row(exists, mut values), Usage::Scalar) => only_where(*exists, values.remove(0))?,
             (Answer::Row(exists, values), Usage::In) => {
                 let equal = sought.into_iter().zip(values).map(|(a, b)| compare(Operator::Eq, vec![a, b]));
-                and([Ok(exists)].into_iter().chain(equal).collect::<Result<_>>().context(|| &label)?)?
+                and([Ok(*exists)].into_iter().chain(equal).collect::<Result<_>>().context(|| &label)?)?
             }
             (Answer::Rows(inner, _), Usage::Exists) => {
                 rows.relation = inner.marked(&rows.relation)?;
@@ -122,7 +122,7 @@ impl<'a> Planner<'a> {
             Some(having) => coalesce(vec![translator.condition(having)?, Typed::constant(false)])?,
             None => Typed::constant(true),
         };
-        Ok(Answer::Row(exists, values))
+        Ok(Answer::Row(Box::new(exists), values))
     }
 
     /// The subquery without its links, and with what those need of its rows as further columns.
