@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 
 use super::source_change::{Appended, SourceChange};
 use crate::definition::{FullName, RefreshStrategy};
-use crate::error::listed;
 use crate::sql::{Relation, Shape};
 
 pub type Changes = [(FullName, SourceChange)];
@@ -26,7 +25,7 @@ pub fn choose(query: &Relation, changes: &Changes, obstacle: Option<&str>) -> (R
     match objection.map_or_else(|| grown_under(query, changes), Err) {
         Ok(grown) => {
             let names = grown.into_iter().map(|source| changes[source].0.to_string()).collect::<Vec<_>>();
-            (RefreshStrategy::Incremental, format!("rows were only appended to {}", listed(names).replace('`', "")))
+            (RefreshStrategy::Incremental, format!("rows were only appended to {}", names.join(", ")))
         }
         Err(objection) => (RefreshStrategy::Full, objection),
     }
@@ -53,7 +52,7 @@ fn find(
 /// A subquery in an expression is only ever run whole, on tables that have not changed, so it may use anything.
 pub fn maintained_inputs(part: &Relation) -> &[Relation] {
     match part.shape() {
-        Shape::Lookup { construct } if !construct.contains("JOIN") => &part.inputs()[..1],
+        Shape::Lookup { join: None } => &part.inputs()[..1],
         _ => part.inputs(),
     }
 }
@@ -68,9 +67,9 @@ fn grown_under(part: &Relation, changes: &Changes) -> Result<BTreeSet<usize>, St
             let has_grown = |(name, change): &(_, _)| Some(name) == table && !matches!(change, SourceChange::None);
             Ok(changes.iter().position(has_grown).into_iter().collect())
         }
-        (Shape::Lookup { construct }, [_, other]) if let Some(&source) = other.first() => {
-            let place = if construct.contains("JOIN") { "on the right of a " } else { "read by " };
-            Err(format!("{} has new rows, and is {place}{construct}", changes[source].0))
+        (Shape::Lookup { join }, [_, other]) if let Some(&source) = other.first() => {
+            let place = join.map_or("read by a subquery".to_owned(), |join| format!("on the right of a {join}"));
+            Err(format!("{} has new rows, and is {place}", changes[source].0))
         }
         (Shape::InnerJoin, [left, right]) if let Some(&source) = right.first().and(left.iter().find(lacks_earlier)) => {
             Err(format!(

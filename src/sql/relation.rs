@@ -49,8 +49,8 @@ pub enum Shape<'a> {
     /// Two inputs. A cross join is one too.
     InnerJoin,
     /// Two inputs. Each row of the first gives rows that depend on it and on all of the second: `LEFT JOIN` and
-    /// `LEFT SEMI JOIN`, which `construct` names, and a subquery in an expression.
-    Lookup { construct: &'static str },
+    /// `LEFT SEMI JOIN`, which `join` names, and a subquery in an expression.
+    Lookup { join: Option<&'static str> },
     /// One input, under nothing but `SUM`, `COUNT`, `MIN` and `MAX`. See [`Relation::partial_states`].
     Aggregate,
     /// Anything else, in words for a user: "DISTINCT", "the window function `rank`", "the aggregate `avg`".
@@ -133,11 +133,9 @@ impl Relation {
             Operation::Filter(_) | Operation::Project(_) | Operation::Random(_) | Operation::Sort(_) => Shape::RowWise,
             Operation::UnionAll => Shape::UnionAll,
             Operation::Join(JoinKind::Inner, _) => Shape::InnerJoin,
-            Operation::Join(JoinKind::Left, _) => Shape::Lookup { construct: "LEFT JOIN" },
-            Operation::Join(JoinKind::Semi, _) => Shape::Lookup { construct: "LEFT SEMI JOIN" },
-            Operation::Join(JoinKind::Mark, _) | Operation::Subquery { .. } => {
-                Shape::Lookup { construct: "a subquery" }
-            }
+            Operation::Join(JoinKind::Left, _) => Shape::Lookup { join: Some("LEFT JOIN") },
+            Operation::Join(JoinKind::Semi, _) => Shape::Lookup { join: Some("LEFT SEMI JOIN") },
+            Operation::Join(JoinKind::Mark, _) | Operation::Subquery { .. } => Shape::Lookup { join: None },
             Operation::Join(JoinKind::Right, _) => other("RIGHT JOIN"),
             Operation::Join(JoinKind::Full, _) => other("FULL JOIN"),
             Operation::Join(JoinKind::Anti, _) => other("ANTI JOIN"),
