@@ -119,12 +119,18 @@ def test_a_client_works_on_both_sides_of_a_fork(corrected):
     assert_close(corrected.stored(), corrected.expected())
 
 
+def threads_after_work(folder):
+    ws = Workspace(folder)
+    ws.refresh(day(38))
+    ws.fe.sql(f"SELECT k, count(*) FROM {SOURCE} GROUP BY k")
+    return [(task / "comm").read_text() for task in Path("/proc/self/task").iterdir()]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_no_async_thread_is_left_for_a_fork_to_trip_over(corrected):
-    corrected.refresh(day(38))
-    corrected.fe.sql(f"SELECT * FROM {SOURCE}")
-    names = [(task / "comm").read_text() for task in Path("/proc/self/task").iterdir()]
-    assert names
+    # In a process of its own, since other libraries have such threads too.
+    names = Child(threads_after_work, corrected.folder).result()
+    assert len(names) > 1
     assert "tokio-rt-worker\n" not in names
 
 

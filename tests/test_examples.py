@@ -65,7 +65,7 @@ def test_the_view_example_does_the_least_work_and_ends_with_the_right_values(tmp
 
     before, after = (re.findall(r"^(\d{4}-\S+) +(\S+)$", part, re.M) for part in output.split("After the backfill"))
     assert [day for day, value in before if (day, value) not in after] == ["2013-07-09", "2013-07-11", "2013-07-17"]
-    stored = DeltaTable(re.search(r"Delta table at (.*)", output)[1]).to_pandas()
+    stored = DeltaTable(re.search(r"Delta table at (.*)", output)[1]).to_pandas(engine="datafusion")
     assert stored.set_index(["origin", "departure"])["seat_miles_7d"].to_dict() == weekly_seat_miles(flights)
 
 

@@ -11,7 +11,7 @@ use super::lake_views::check_view_properties;
 use crate::columns::{Frame, type_name};
 use crate::definition::FullName;
 use crate::delta::{Change, Table, checked_key, checked_properties, is_internal_property};
-use crate::error::{Context, Result, refuse};
+use crate::error::{Context, Result};
 use crate::job::Job;
 use crate::registry::TableKind;
 
