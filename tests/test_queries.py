@@ -1,6 +1,8 @@
 """Joins, groups, windows, set operations and subqueries, against DuckDB where it agrees with Spark."""
 
+import os
 import random
+import time
 from decimal import Decimal
 
 import duckdb
@@ -94,6 +96,8 @@ SUBQUERIES = [
         f"v NOT IN (SELECT v FROM {table} b WHERE {link} AND b.v IS NOT NULL)",
         f"(SELECT count(*) + 1 FROM {table} b WHERE {link})",
         f"(SELECT max(s) FROM {table} b WHERE {link} HAVING count(*) < 3)",
+        f"(SELECT count(*) FROM {table} b WHERE {link} GROUP BY ALL)",
+        f"EXISTS (SELECT max(v) FROM {table} b WHERE {link} GROUP BY ALL)",
         f"v IN (SELECT count(DISTINCT v) FROM {table} b WHERE {link})",
     ]
 ]
@@ -149,6 +153,12 @@ SELECT id, (SELECT s FROM t.b WHERE b.id = a.id), ((SELECT 1) + 1) FROM t.a
 SELECT id FROM t.a WHERE v IN (SELECT max(v) FROM t.b WHERE b.k = a.k GROUP BY s)
 SELECT id FROM t.a WHERE EXISTS (SELECT 1 FROM t.b WHERE b.k = a.k AND b.v IN (SELECT v FROM t.c WHERE c.k < b.k))
 SELECT id FROM t.a WHERE k IN ((SELECT 1) UNION (SELECT 2))
+SELECT id, k IS DISTINCT FROM v, NOT k IS DISTINCT FROM v, NOT k IS NOT DISTINCT FROM v FROM t.a
+SELECT id FROM t.a WHERE v IN (SELECT max(v) FROM t.b WHERE b.k IS NOT DISTINCT FROM a.k GROUP BY s)
+WITH p AS (SELECT id, k, v, s FROM t.a ORDER BY id DESC LIMIT 9) SELECT l.s, r.id FROM p l JOIN p r ON l.k = r.v
+WITH p AS (SELECT *, rank() OVER (ORDER BY v) n FROM t.a) SELECT n FROM p WHERE k = 1 UNION ALL SELECT 1 FROM p
+WITH p AS (SELECT k, stddev(v) d, max(s) m FROM t.a GROUP BY k) SELECT l.d, r.m FROM p l, p r WHERE l.k < r.k
+WITH p AS (SELECT * FROM t.e LIMIT 3) SELECT * FROM p UNION ALL SELECT * FROM p
 SELECT NULL AS n, count(*), max(NULL), count(NULL) FROM t.a GROUP BY n
 """
 
@@ -177,6 +187,62 @@ def test_the_answer_is_duckdbs(engines, query):
 )
 def test_nothing_fails_on_a_row_that_was_removed(fe, query, expected):
     assert comparable(tuples(fe.sql(query).to_arrow())) == comparable(expected)
+
+
+def test_many_subqueries_over_earlier_rows(engines):
+    fe, duck = engines
+    counts = [f"(SELECT count(*) FROM t.b WHERE b.k = a.k AND b.v < a.v + {n}) AS n{n}" for n in range(20)]
+    steps = ", ".join(f"c{n + 1} AS (SELECT *, {count} FROM c{n} a)" for n, count in enumerate(counts))
+    expected = comparable(duck.sql(f"SELECT *, {', '.join(counts)} FROM t.a").fetchall())
+    for query in [
+        f"SELECT *, {', '.join(counts)} FROM t.a",
+        f"WITH c0 AS (SELECT * FROM t.a), {steps} SELECT * FROM c20",
+    ]:
+        assert comparable(tuples(fe.sql(query).to_arrow())) == expected
+
+
+@pytest.mark.parametrize("link", ["true", "b.v IS NOT NULL AND b.k IS NOT NULL", "b.s = a.s", "b.id > a.id", "false"])
+@pytest.mark.parametrize(("k", "v"), [("a.k", "a.v"), ("a.k + 1", "2"), ("3", "NULL"), ("4", "1")])
+def test_not_in_with_several_columns(engines, link, k, v):
+    fe, duck = engines
+    differ = f"SELECT {k} <> b.k OR {v} <> b.v AS d FROM t.b WHERE {link}"
+    verdict = "CASE WHEN bool_or(NOT d) THEN false WHEN count(d) = count(*) THEN true END"
+    expected = duck.sql(f"SELECT id, (SELECT {verdict} FROM ({differ})) FROM t.a").fetchall()
+    found = fe.sql(f"SELECT id, ({k}, {v}) NOT IN (SELECT k, v FROM t.b WHERE {link}) FROM t.a")
+    assert comparable(tuples(found.to_arrow())) == comparable(expected)
+
+
+@pytest.mark.parametrize("kind", ["FLOAT", "DOUBLE"])
+def test_a_subquery_sees_the_sign_of_an_outer_zero(fe, kind):
+    outer = f"SELECT s, CAST(s AS {kind}) x FROM VALUES '0.0', '-0.0', 'NaN', NULL v(s)"
+    inner = "SELECT max(t) FROM VALUES '0.0', '-0.0', 'NaN' b(t) WHERE startswith(t, CAST(x AS STRING))"
+    rows = tuples(fe.sql(f"SELECT s, ({inner}) FROM ({outer})").to_arrow())
+    assert set(rows) == {(s, s) for s in ["0.0", "-0.0", "NaN", None]}
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "WITH r AS (SELECT rand() n FROM t.a) SELECT count(*) FROM r JOIN r s USING (n)",
+        "SELECT sum((SELECT count(*) FROM VALUES 2 b(m) WHERE m > n)) FROM (SELECT rand() n FROM t.a)",
+        "WITH r AS (SELECT id, 1 DIV id bad FROM t.a LIMIT 99) SELECT count(*) FROM r JOIN r s USING (id)",
+    ],
+)
+def test_rows_that_are_used_twice_are_the_same(fe, query):
+    assert tuples(fe.sql(query).to_arrow()) == [(60,)]
+
+
+def test_only_abandoned_spill_folders_are_removed(tmp_path):
+    fe, old = FeatureEngineeringClient(tmp_path), time.time() - 8 * 86400
+    files = {"aB3dE9": ".tmpx1Y2z3", "in0use": ".tmpx1Y2z3", "python": "notes.txt"}
+    for name, file in files.items():
+        folder = tmp_path / f"datafusion-{name}"
+        folder.mkdir()
+        (folder / file).touch()
+        for path in [folder] if name == "in0use" else [folder, folder / file]:
+            os.utime(path, (old, old))
+    fe.sql("SELECT 1")
+    assert {path.name for path in tmp_path.glob("datafusion-*")} == {"datafusion-in0use", "datafusion-python"}
 
 
 def test_a_long_chain_of_steps_runs(fe):
@@ -236,7 +302,6 @@ DOUBLING = ", ".join(f"c{n + 1} AS (SELECT * FROM c{n} UNION ALL SELECT * FROM c
         ("SELECT (SELECT v FROM t.b WHERE b.k = a.k LIMIT 1) FROM t.a", "LIMIT"),
         ("SELECT 1 FROM t.a LEFT JOIN t.b ON a.k IN (SELECT 1)", "only in an inner join"),
         ("SELECT rand(1)", "seed"),
-        ("WITH r AS (SELECT rand() n) SELECT * FROM r, r", "random"),
         pytest.param(f"WITH c0 AS (SELECT 1), {DOUBLING} SELECT * FROM c60", "too large", id="doubling"),
         pytest.param("SELECT * FROM (" * 5000, "deep", id="nesting"),
         pytest.param("SELECT 1 FROM t.c" + ", t.c" * 5000, "too large", id="joins"),

@@ -31,6 +31,10 @@ QUERIES = [
     PAIRS.format("INNER", ""),
     PAIRS.format("LEFT", "AND a.id < b.id"),
     PAIRS.format("FULL", "AND a.id < b.id"),
+    PAIRS.format("FULL", "AND 1 = 0"),
+    PAIRS.format("FULL", "AND NULL"),
+    PAIRS.format("FULL", "AND 1 = 1"),
+    "SELECT count(*) FROM t.a JOIN t.b ON a.id IS NOT DISTINCT FROM b.k",
     "SELECT count(*), sum(id) FROM t.a ANTI JOIN t.b ON a.s = b.s AND a.id < b.id",
     "SELECT count(*), sum(id) FROM t.a WHERE id < 5 OR s IN (SELECT s FROM t.b)",
     "SELECT sum(n * n), sum(total), max(m) FROM (SELECT count(*) n, sum(id) total, min(s) m FROM t.a GROUP BY s)",
@@ -50,6 +54,30 @@ def test_the_answer_is_the_same_in_any_memory(loaded, query, memory_limit):
     columns = [column.to_pylist() for column in fe.sql(query).to_arrow().columns]
     assert list(zip(*columns, strict=True)) == duck.sql(query).fetchall()
     assert set(folder.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "SELECT id FROM t.a GROUP BY id LIMIT 1000",
+        "SELECT first(id) id FROM (SELECT id FROM t.a GROUP BY id) GROUP BY id % 1000",
+        "SELECT id FROM (SELECT id FROM t.a GROUP BY id) QUALIFY row_number() OVER (ORDER BY id % 2) <= 1000",
+        "SELECT id FROM t.a ORDER BY rand() LIMIT 1000",
+    ],
+)
+def test_rows_that_could_differ_are_computed_once(loaded, rows):
+    fe = FeatureEngineeringClient(loaded[0])
+    for query in [
+        f"SELECT sum((SELECT count(*) FROM t.b WHERE b.id = o.id AND b.id < o.id + 1)) FROM ({rows}) o",
+        f"WITH o AS ({rows}) SELECT count(*) FROM o JOIN o p USING (id)",
+    ]:
+        assert fe.sql(query).to_arrow()[0].to_pylist() == [1000]
+
+
+def test_not_in_with_several_columns_pairs_only_rows_with_nulls(loaded):
+    outer = "SELECT nullif(id, 7) x, id y FROM t.a"
+    query = f"SELECT count(*) FROM ({outer}) WHERE (x, y) NOT IN (SELECT id + 1, nullif(id, 20) FROM t.b)"
+    assert FeatureEngineeringClient(loaded[0]).sql(query).to_arrow()[0].to_pylist() == [ROWS - 2]
 
 
 def test_a_float_sum_does_not_depend_on_the_order(tmp_path):

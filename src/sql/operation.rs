@@ -82,11 +82,6 @@ impl Relation {
         Expression::columns_of(self.fields())
     }
 
-    /// Whether running it twice gives other rows.
-    pub(super) fn is_random(&self) -> bool {
-        matches!(self.operation(), Operation::Random(_)) || self.inputs().iter().any(Self::is_random)
-    }
-
     pub(super) fn one_row() -> Result<Self> {
         let rows = batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?;
         Self::new(Operation::Values { rows, reads_clock: false }, Vec::new(), Fields::empty())

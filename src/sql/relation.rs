@@ -19,7 +19,7 @@ use crate::job::Job;
 #[derive(Clone)]
 pub struct Relation(Arc<Node>);
 
-/// A common table expression runs once for each use, so a short text can stand for a very large plan.
+/// A common table expression can run once for each use, so a short text can stand for a very large plan.
 const MAX_OPERATIONS: usize = 20_000;
 const MAX_DEPTH: usize = 1000;
 

@@ -7,6 +7,7 @@ mod functions;
 mod groups;
 mod states;
 
+pub use encoding::{float_rank, ranked_float};
 pub use fold::Fold;
 use functions::{Parts, Request};
 pub use groups::Groups;

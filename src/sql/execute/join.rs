@@ -171,14 +171,14 @@ impl Executor {
         let on =
             left.keys.iter().zip(&right.keys).map(|(&a, &b)| (left.flow.physical(a), right.flow.physical(b))).collect();
         let columns = [&left.flow.columns[..], &right.flow.columns].concat();
-        let filter =
-            (!placed.pairs.is_empty()).then(|| self.pair_filter(&placed.pairs, &columns, left.flow.columns.len()));
+        let filter = (!placed.pairs.is_empty()).then(|| self.pair_filter(&placed.pairs, &columns, &left.flow));
         let nulls = if placed.matches_nulls { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
         Ok(Flow { plan: build([left.flow.plan, right.flow.plan], on, filter.transpose()?, nulls)?, columns })
     }
 
-    /// The first `width` of `columns` are the left plan's.
-    fn pair_filter(&self, conditions: &[Condition], columns: &[usize], width: usize) -> Result<JoinFilter> {
+    /// `columns` start with those of `left`, which has at least one.
+    fn pair_filter(&self, conditions: &[Condition], columns: &[usize], left: &Flow) -> Result<JoinFilter> {
+        let width = left.columns.len();
         let place = |column| columns.iter().position(|&other| other == column).unwrap_or(EXTRA);
         let mut tests = conditions.iter().map(|it| it.test.moved(place).typed()).collect::<Result<Vec<_>>>()?;
         let passed = tests.len() - 1;
@@ -186,11 +186,14 @@ impl Executor {
             // `AND` goes on after a null, where a later test must not.
             *test = coalesce(vec![test.clone(), Typed::constant(false)])?;
         }
+        let mut operands = vec![and(tests)?];
+        if operands[0].reads.is_empty() {
+            // DataFusion's sort-merge join skips a filter that reads no column.
+            operands.push(Typed::column(0, &left.types()[0]));
+        }
         // A join can test pairs for a long time without giving a row.
         let job = self.job.clone();
-        let test = Typed::kernel(vec![and(tests)?], DataType::Boolean, move |test| {
-            job.check().map(|()| test[0].values.clone())
-        })?;
+        let test = Typed::kernel(operands, DataType::Boolean, move |test| job.check().and_then(|()| test[0].column()))?;
         let layout = Layout::new(&test.reads)?;
         let index = |&place: &usize| match place.checked_sub(width) {
             Some(index) => ColumnIndex { index, side: JoinSide::Right },

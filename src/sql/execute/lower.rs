@@ -46,7 +46,14 @@ impl Wanted {
 }
 
 impl Executor {
-    pub fn lower(&self, relation: &Relation, mut wanted: Wanted) -> Result<Flow> {
+    pub fn lower(&self, relation: &Relation, wanted: Wanted) -> Result<Flow> {
+        match self.shared.get(&relation.id()) {
+            Some(step) => self.shared(relation, step, wanted),
+            None => self.lower_afresh(relation, wanted),
+        }
+    }
+
+    pub fn lower_afresh(&self, relation: &Relation, mut wanted: Wanted) -> Result<Flow> {
         self.job.check()?;
         if let Some(expanded) = relation.expanded()? {
             return self.lower(&expanded, wanted);

@@ -5,14 +5,17 @@ mod conditions;
 mod flow;
 mod group;
 mod join;
+mod leftovers;
 mod lower;
 mod order;
 mod pool;
+mod shared;
 mod streams;
 mod window;
 mod window_call;
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
@@ -29,6 +32,7 @@ use futures::future::{select, try_join_all};
 use lower::Wanted;
 use parking_lot::Mutex;
 use pool::Pool;
+use shared::{Shared, shared_steps};
 use tokio::runtime::{Builder, Runtime};
 pub use window_call::{Edge, WindowCall, WindowFunction};
 
@@ -53,6 +57,7 @@ struct Executor {
     partitions: usize,
     /// What hash tables of joins may still take, since those cannot spill.
     join_bytes: Cell<usize>,
+    shared: HashMap<usize, Shared>,
 }
 
 impl From<Error> for DataFusionError {
@@ -68,6 +73,7 @@ impl Executor {
             if relation.most_rows() < ROWS_FOR_THREADS { 1 } else { threads()?.min(memory / THREAD_BYTES) };
         let mut builder = if partitions == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
         let runtime = builder.worker_threads(partitions).thread_stack_size(STACK_BYTES).enable_time().build()?;
+        leftovers::remove_leftovers(spill_folder);
         let environment = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(Pool::new(memory)))
             .with_max_spill_merge_fan_in((memory / partitions / MERGED_FILE_BYTES).clamp(4, 64))
@@ -76,7 +82,8 @@ impl Executor {
             .build_arc()?;
         let config = SessionConfig::new().with_target_partitions(partitions).with_sort_spill_reservation_bytes(1 << 20);
         let context = Arc::new(TaskContext::default().with_session_config(config).with_runtime(environment));
-        Ok(Self { runtime, context, job: job.clone(), partitions, join_bytes: Cell::new(memory / 4) })
+        let shared = shared_steps(relation)?;
+        Ok(Self { runtime, context, job: job.clone(), partitions, join_bytes: Cell::new(memory / 4), shared })
     }
 
     /// Runs the tasks side by side, until all have ended or one has failed.

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::error::{Result, refuse};
+use crate::error::Result;
 use crate::sql::Relation;
-use crate::sql::aggregates::{Aggregate, Groups};
+use crate::sql::aggregates::{Aggregate, Groups, float_rank, ranked_float};
+use crate::sql::cast::cast;
 use crate::sql::expression::{Condition, Expression};
 use crate::sql::operation::Operation;
 use crate::sql::scope::OUTER;
@@ -83,19 +84,47 @@ fn keyed(outer: &Relation, rows: &Relation, links: &[Condition]) -> Result<(Rela
     // Other tests need the outer values themselves, so each distinct set of them is joined with its rows.
     let read = links.iter().flat_map(|link| &link.test.columns).filter_map(|column| column.checked_sub(OUTER));
     let (read, all) = (Vec::from_iter(read.collect::<BTreeSet<_>>()), outer.columns());
-    if outer.is_random() {
-        refuse!("a subquery that is not correlated by `=` alone is not supported over random values");
-    }
-    let values = outer.project(read.iter().map(|&column| all[column].clone()).collect())?.distinct()?;
+    let values = distinct_values(outer, &read)?;
     let place = |column: usize| match column.checked_sub(OUTER) {
         Some(column) => rows.width() + read.partition_point(|&other| other < column),
         None => column,
     };
-    let key = |&column: &usize| Key {
-        inner: all[column].moved(|at| place(at + OUTER)),
-        outer: all[column].clone(),
-        matches_nulls: true,
+    let key = |&column: &usize| {
+        let outer = exact(&all[column])?;
+        Ok(Key { inner: outer.moved(|at| place(at + OUTER)), outer, matches_nulls: true })
     };
     let joined = rows.join(JoinKind::Inner, &values, links.iter().map(|link| link.moved(place)).collect())?;
-    Ok((joined, read.iter().map(key).collect()))
+    Ok((joined, read.iter().map(key).collect::<Result<_>>()?))
+}
+
+/// A key that tells `-0.0` from `0.0`, as an expression can.
+fn exact(column: &Expression) -> Result<Expression> {
+    if column.data_type.is_floating() {
+        Expression::unlabelled(float_rank(column.typed()?)?)
+    } else {
+        Ok(column.clone())
+    }
+}
+
+fn distinct_values(outer: &Relation, read: &[usize]) -> Result<Relation> {
+    let (origin, read) = origin(outer, read.to_vec());
+    let all = origin.columns();
+    let keys = origin.project(read.iter().map(|&column| exact(&all[column])).collect::<Result<_>>()?)?.distinct()?;
+    let value = |(key, &column): (Expression, &usize)| match &all[column].data_type {
+        float if float.is_floating() => Expression::unlabelled(cast(ranked_float(key.typed()?)?, float, false)?),
+        _ => Ok(key),
+    };
+    keys.project(keys.columns().into_iter().zip(&read).map(value).collect::<Result<_>>()?)
+}
+
+/// The columns `read` from before earlier subqueries added theirs, since running those again would double the plan.
+fn origin(relation: &Relation, read: Vec<usize>) -> (&Relation, Vec<usize>) {
+    let below = match relation.operation() {
+        Operation::Subquery { .. } | Operation::Random(_) | Operation::Window { .. } => {
+            read.iter().all(|&column| column < relation.inputs()[0].width()).then(|| read.clone())
+        }
+        Operation::Project(values) => read.iter().map(|&column| values[column].as_column()).collect(),
+        _ => None,
+    };
+    below.map_or((relation, read), |read| origin(&relation.inputs()[0], read))
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::grouping::has_keys;
 use super::{Planner, Rows, conjuncts, needs_column};
 use crate::definition::{FullName, check_distinct, same_name};
 use crate::error::{Context, Result, did_you_mean, refuse};
@@ -29,7 +30,7 @@ impl<'a> Planner<'a> {
         };
         let Some(filter) = &select.filter else { return Ok((rows, Vec::new())) };
         rows.translator.scope.may_name_outer = is_subquery;
-        let can_wait = select.grouping.is_none() && !select.distinct;
+        let can_wait = !has_keys(select) && !select.distinct;
         let links = self.apply(&mut rows, filter, &conjuncts(filter), can_wait)?;
         rows.translator.scope.may_name_outer = false;
         Ok((rows, links))
@@ -100,14 +101,11 @@ impl<'a> Planner<'a> {
         Ok(self.tables[&name.key()].clone())
     }
 
-    fn common_table(&mut self, name: &str) -> Result<Relation> {
-        let Some(common) = self.common.iter_mut().rfind(|common| same_name(&common.name, name)) else {
+    fn common_table(&self, name: &str) -> Result<Relation> {
+        let Some(common) = self.common.iter().rfind(|common| same_name(&common.name, name)) else {
             let hint = did_you_mean(name, self.common.iter().map(|common| &common.name));
             refuse!("`{name}` is not a full name: write `catalog.schema.name`, or define it in WITH.{hint}")
         };
-        if std::mem::replace(&mut common.is_used, true) && common.relation.is_random() {
-            refuse!("`{name}` has random values, so using it twice is not supported: store it in a table first");
-        }
         Ok(common.relation.clone())
     }
 

@@ -25,6 +25,15 @@ pub fn is_aggregate_call(node: &Node) -> bool {
     }
 }
 
+/// `GROUP BY ALL` has none if every item aggregates.
+pub fn has_keys(select: &Select) -> bool {
+    match select.grouping {
+        Some(Grouping::All) => !select.items.iter().all(|item| item.holds(is_aggregate_call)),
+        Some(Grouping::By(_)) => true,
+        None => false,
+    }
+}
+
 /// The same for two expressions that differ only in how they spell names.
 pub fn fingerprint(scope: &Scope, node: &Node) -> String {
     let own = match &node.kind {

@@ -45,7 +45,6 @@ pub struct Planner<'a> {
 struct Common {
     name: String,
     relation: Relation,
-    is_used: bool,
 }
 
 /// A relation, and what names mean in it.
@@ -138,7 +137,7 @@ impl<'a> Planner<'a> {
         let known = self.common.len();
         for (alias, definition) in &tree.with {
             let relation = from::renamed(self.query(definition)?, Some(alias))?;
-            self.common.push(Common { name: alias.name.clone(), relation, is_used: false });
+            self.common.push(Common { name: alias.name.clone(), relation });
         }
         let planned = plan(self);
         self.common.truncate(known);

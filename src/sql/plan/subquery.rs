@@ -7,13 +7,13 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 
 use super::correlation::Correlated;
-use super::grouping::aggregate_calls;
+use super::grouping::{aggregate_calls, has_keys};
 use super::windows::is_window_call;
 use super::{Planner, Rows};
 use crate::error::{Context, Result, refuse};
 use crate::sql::aggregates::Aggregate;
 use crate::sql::expression::{Condition, Expression};
-use crate::sql::logic::{and, case, coalesce, compare, null_test, only_where, or};
+use crate::sql::logic::{and, case, coalesce, compare, not, null_test, only_where, or};
 use crate::sql::scope::{Column, OUTER};
 use crate::sql::syntax::{Body, Kind, Node, QueryTree, Select, Usage};
 use crate::sql::typed::Typed;
@@ -83,7 +83,7 @@ impl<'a> Planner<'a> {
                     .map(alone);
             }
             let calls = aggregate_calls(select.items.iter().chain(&select.having));
-            let is_one_row = select.grouping.is_none() && (!calls.is_empty() || select.having.is_some());
+            let is_one_row = !has_keys(select) && (!calls.is_empty() || select.having.is_some());
             if tree.offset > 0 || tree.limit.is_some_and(|limit| limit == 0 || !(is_one_row || usage == Usage::Exists))
             {
                 refuse!("LIMIT or OFFSET in a correlated subquery is not supported: use max_by, min_by or row_number");
@@ -176,7 +176,14 @@ fn membership(rows: &mut Rows, inner: &Correlated, sought: Vec<Typed>, is_test: 
         let may_equal = |pair: &[Typed; 2]| {
             Condition::new(coalesce(vec![compare(Operator::Eq, pair.to_vec())?, Typed::constant(true)])?, label)
         };
-        mark(rows, pairs.iter().map(may_equal).collect::<Result<_>>()?)?
+        let may_equal = pairs.iter().map(may_equal).collect::<Result<Vec<_>>>()?;
+        let holds_null = |side: usize| or(pairs.iter().map(|it| null_test(it[side].clone())).collect::<Result<_>>()?);
+        // Only rows that hold a null are paired. A join keeps all outer rows, so theirs is a key and not a filter.
+        let true_of_inner = or(vec![holds_null(1)?, not(holds_null(1)?)?])?;
+        let narrowing =
+            [Condition::new(holds_null(1)?, label)?, Condition::equality(holds_null(0)?, true_of_inner, false, label)?];
+        let marks = narrowing.into_iter().map(|first| mark(rows, [&[first], &may_equal[..]].concat()));
+        or(marks.collect::<Result<_>>()?)?
     };
     let null = Typed::constant(ScalarValue::try_from(&DataType::Boolean)?);
     or(vec![found, and(vec![is_unknown, null])?])

@@ -34,7 +34,7 @@ impl Parser<'_> {
             return self.predicate();
         }
         let operand = self.nested(Self::negation)?;
-        self.node(start, Kind::Operator("NOT"), vec![operand])
+        self.negated_if(true, start, operand)
     }
 
     fn predicate(&mut self) -> Result<Node> {
@@ -68,7 +68,14 @@ impl Parser<'_> {
     }
 
     fn negated_if(&self, negated: bool, start: usize, test: Node) -> Result<Node> {
-        if negated { self.node(start, Kind::Operator("NOT"), vec![test]) } else { Ok(test) }
+        match (&test.kind, &test.children[..]) {
+            _ if !negated => Ok(test),
+            // `IS NOT DISTINCT FROM` can be the key of a join only as `<=>` itself.
+            (Kind::Operator("NOT"), [Node { kind: Kind::Operator("<=>"), children, .. }]) => {
+                self.node(start, Kind::Operator("<=>"), children.clone())
+            }
+            _ => self.node(start, Kind::Operator("NOT"), vec![test]),
+        }
     }
 
     fn is_test(&mut self, start: usize, value: Node) -> Result<Node> {
