@@ -5,11 +5,13 @@ mod backfill;
 mod columns;
 pub mod definition;
 mod delta;
+mod digest;
 mod error;
 mod interpreter;
 mod intervals;
 mod job;
 mod lake_view;
+mod live;
 mod materialize;
 mod online;
 #[cfg(feature = "python")]

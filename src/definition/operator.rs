@@ -111,6 +111,20 @@ impl OperatorKind {
         }
     }
 
+    /// The operator whose result is all that this one needs to know of earlier rows.
+    pub fn carried_by(self) -> Self {
+        use OperatorKind::*;
+        match self {
+            Sum | Count | Avg => TotalState,
+            VarPop | VarSamp | StddevPop | StddevSamp => MomentsState,
+            First => FirstN { n: 1 },
+            Last => LastN { n: 1 },
+            ApproxCountDistinct { .. } => FirstDistinct { n: i64::MAX },
+            ApproxPercentile { .. } => FirstN { n: i64::MAX },
+            other => other,
+        }
+    }
+
     /// The most values in a result, for the operators that give lists.
     pub fn list_length(self) -> Option<i64> {
         match self {

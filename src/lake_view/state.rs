@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use arrow::datatypes::Fields;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::columns::schema_json;
 use crate::definition::ViewDefinition;
@@ -59,5 +58,5 @@ pub fn definition_of(table: &Table) -> Result<ViewDefinition> {
 
 /// Differs when a column's name, type or place does.
 pub fn fingerprint(fields: &Fields) -> String {
-    Sha256::digest(schema_json(fields).to_string())[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::digest::fingerprint(&schema_json(fields).to_string())
 }

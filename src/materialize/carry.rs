@@ -40,20 +40,6 @@ pub fn input_kind(input: &DataType) -> String {
     }
 }
 
-/// The operator whose result is what `operator` needs of the past.
-fn carried_by(operator: OperatorKind) -> OperatorKind {
-    use OperatorKind::*;
-    match operator {
-        Sum | Count | Avg => TotalState,
-        VarPop | VarSamp | StddevPop | StddevSamp => MomentsState,
-        First => FirstN { n: 1 },
-        Last => LastN { n: 1 },
-        ApproxCountDistinct { .. } => FirstDistinct { n: i64::MAX },
-        ApproxPercentile { .. } => FirstN { n: i64::MAX },
-        other => other,
-    }
-}
-
 /// The carry of one table: the keys, then one column per lifetime feature.
 pub struct Carry<'a> {
     plan: &'a Plan,
@@ -70,7 +56,7 @@ impl<'a> Carry<'a> {
             let input = source.field(source.bind(feature)?.0).data_type();
             fields.push(Arc::new(Field::new(
                 &feature.name,
-                carried_by(feature.operator.kind).output_type(input)?,
+                feature.operator.kind.carried_by().output_type(input)?,
                 true,
             )));
         }
@@ -124,7 +110,7 @@ impl<'a> Carry<'a> {
         {
             let recent = take(&events.values[inputs[index]], &later, None)?;
             let (mut owners, mut times) = (Vec::new(), Vec::new());
-            let mut columns = match carried_by(self.plan.columns[index].feature.operator.kind) {
+            let mut columns = match self.plan.columns[index].feature.operator.kind.carried_by() {
                 operator if operator.list_length().is_some() => {
                     let lists = past.as_list::<i32>();
                     let mut items = Vec::new();
@@ -172,7 +158,7 @@ impl<'a> Carry<'a> {
         for ((index, ColumnPlan { feature, .. }), field) in
             self.plan.lifetime_columns().zip(&self.schema.fields()[self.key_count..])
         {
-            let ((timeline, input), operator) = (timeline_of(index), carried_by(feature.operator.kind));
+            let ((timeline, input), operator) = (timeline_of(index), feature.operator.kind.carried_by());
             let measure =
                 Measure { name: &feature.name, input, operator, shape: Shape::of(&feature.window), wanted: None };
             columns.push(conform(&evaluate(timeline, &questions, &[measure])?[0], field.data_type())?);

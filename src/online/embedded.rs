@@ -1,6 +1,6 @@
 //! The default store: one SQLite file per table, in the workspace.
 //!
-//! A file is never changed, only replaced by a rename. So readers take no lock and never wait, and neither a `fork`
+//! A publication's file is never changed, only replaced by a rename. So readers take no lock and never wait, and neither a `fork`
 //! nor a writer that is paused can harm them.
 
 use std::collections::HashMap;
@@ -15,7 +15,8 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
 use super::pool::Pool;
-use super::{Found, Header, Publication, Store};
+use super::embedded_state::StateFile;
+use super::{Found, FoundState, Header, Publication, StateChange, Store};
 use crate::delta::sync_folder;
 use crate::error::{Context, Error, Result};
 use crate::time::age_of;
@@ -40,8 +41,12 @@ fn identity(file: &Metadata) -> FileIdentity {
     (file.ino(), file.mtime(), file.mtime_nsec())
 }
 
-fn failed(error: rusqlite::Error) -> Error {
+pub(super) fn failed(error: rusqlite::Error) -> Error {
     Error::Failed(format!("the embedded online store cannot be used: {error}"))
+}
+
+pub(super) fn draft_in(folder: &Path) -> Result<tempfile::NamedTempFile> {
+    Ok(tempfile::Builder::new().prefix(DRAFT).permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?)
 }
 
 impl Embedded {
@@ -51,6 +56,10 @@ impl Embedded {
 
     fn path_of(&self, table: &str) -> PathBuf {
         self.folder.join(format!("{table}.db"))
+    }
+
+    fn state_path_of(&self, table: &str) -> PathBuf {
+        self.folder.join(format!("{table}-state.db"))
     }
 }
 
@@ -95,10 +104,7 @@ impl Store for Embedded {
                 let _ = std::fs::remove_file(entry.path());
             }
         }
-        let draft = tempfile::Builder::new()
-            .prefix(DRAFT)
-            .permissions(PermissionsExt::from_mode(0o666))
-            .tempfile_in(&self.folder)?;
+        let draft = draft_in(&self.folder)?;
         fill(draft.path(), &serde_json::to_string(&publication.header)?, &publication.rows).map_err(failed)?;
         draft.as_file().sync_all()?;
         let turn = File::open(&self.folder)?;
@@ -126,12 +132,22 @@ impl Store for Embedded {
         Ok(Some(found))
     }
 
+    fn read_state(&self, table: &str, keys: &[&[u8]]) -> Result<Option<FoundState>> {
+        StateFile::read(&self.state_path_of(table), keys)
+    }
+
+    fn change_state(&self, table: &str) -> Result<Box<dyn StateChange + '_>> {
+        self.prepare()?;
+        Ok(Box::new(StateFile::change(&self.state_path_of(table))?))
+    }
+
     fn remove(&self, table: &str) -> Result<()> {
         self.readers.lock().remove(table);
-        match std::fs::remove_file(self.path_of(table)) {
+        let mut files = StateFile::close(&self.state_path_of(table)).into_iter().chain([self.path_of(table)]);
+        files.try_for_each(|file| match std::fs::remove_file(file) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
             _ => Ok(()),
-        }
+        })
     }
 
     fn prepare(&self) -> Result<()> {

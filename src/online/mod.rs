@@ -1,11 +1,14 @@
-//! Online stores: each entity's latest values, by key. They are a copy, which can always be published again.
+//! Online stores: each entity's latest values, or its state, by key. They are a copy, which can always be published again.
 
 mod cast;
 mod embedded;
+mod embedded_state;
 mod plan;
 mod pool;
 mod postgres;
+mod postgres_state;
 mod publication;
+mod state;
 mod tls;
 mod value;
 mod value_arrow;
@@ -13,8 +16,10 @@ mod value_arrow;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use cast::encode_key;
 pub use plan::{Lookups, OnlinePlan, OnlineTable};
 pub use publication::{Header, Publication};
+pub use state::{FoundState, StateChange, StateRow};
 pub use value::Value;
 
 use crate::error::Result;
@@ -30,6 +35,13 @@ pub trait Store: Send + Sync {
     /// Reads from one publication. `None` if the table has none.
     fn lookup(&self, table: &str, keys: &[&[u8]]) -> Result<Option<Found>>;
 
+    /// Reads from one version of a table of state. `None` if there is none.
+    fn read_state(&self, table: &str, keys: &[&[u8]]) -> Result<Option<FoundState>>;
+
+    /// Waits for the table's other writers, and makes the table if there is none.
+    fn change_state(&self, table: &str) -> Result<Box<dyn StateChange + '_>>;
+
+    /// A table of either kind.
     fn remove(&self, table: &str) -> Result<()>;
 
     /// Makes the store ready for use, or says why it cannot be used.

@@ -10,6 +10,7 @@ use crate::definition::{Argument, Feature, FullName, Meaning, PythonFunction, sa
 use crate::error::{Context, Error, Result, refuse};
 use crate::interpreter::Interpreter;
 use crate::job::Job;
+use crate::live::{self, Layout};
 use crate::sql::parse_type;
 use crate::training::{bind_arguments, call};
 
@@ -28,6 +29,10 @@ pub trait Lookups {
     fn function(&self, name: &FullName) -> Result<PythonFunction>;
     /// Called when a table's publication is missing or lacks a feature, as in a copied workspace.
     fn republish(&self, table: &OnlineTable, job: &Job) -> Result<()>;
+    /// Of a table of streaming features.
+    fn layout_of(&self, table: &OnlineTable, job: &Job) -> Result<Layout>;
+    /// From their source: for each of `features`, a value per entity at the job's time.
+    fn compute(&self, features: &[Feature], keys: &[Field], entities: &[Vec<Value>], job: &Job) -> Result<Vec<Vec<Value>>>;
     fn interpreter(&self) -> Result<&dyn Interpreter>;
 }
 
@@ -52,6 +57,8 @@ struct TableStep {
     keys: Vec<(usize, DataType)>,
     /// Each feature's node.
     nodes: Vec<usize>,
+    /// For streaming features, with each one's definition.
+    live: Option<(Layout, Vec<Feature>)>,
 }
 
 enum Step {
@@ -106,6 +113,9 @@ impl OnlinePlan {
             }
             (Meaning::Request(column), _) => (column.data_type.arrow_type(), Step::Given(self.input(name))),
             (_, Some(field)) => (field.data_type().clone(), Step::Given(self.input(name))),
+            (Meaning::Table(_), None) if feature.stream().is_some() => {
+                (self.add_streaming(feature, lookups.table_of(feature)?, lookups, job)?, Step::Stored)
+            }
             (Meaning::Table(definition), None) => (
                 self.add_stored(name, &definition.rows.entity, lookups.table_of(feature)?, lookups, job)?,
                 Step::Stored,
@@ -143,15 +153,37 @@ impl OnlinePlan {
         let ((header, _), positions) = fetch(&table, &[], &[name], lookups, job)?;
         let fields = header.fields()?;
         self.needs_clock |= header.features[positions[0]].expires_after.is_some();
-        let is_same = |step: &TableStep| step.table.id == table.id && step.table.store_name == table.store_name;
-        let step = self.tables.iter().position(is_same).unwrap_or(self.tables.len());
+        let step = self.step_of(&table);
         if step == self.tables.len() {
             let keys =
                 entity.iter().zip(fields).map(|(key, field)| (self.input(key), field.data_type().clone())).collect();
-            self.tables.push(TableStep { table, keys, nodes: Vec::new() });
+            self.tables.push(TableStep { table, keys, nodes: Vec::new(), live: None });
         }
         self.tables[step].nodes.push(self.nodes.len());
         Ok(fields[entity.len() + positions[0]].data_type().clone())
+    }
+
+    /// The position of the step that reads `table`, or that a new one will have.
+    fn step_of(&self, table: &OnlineTable) -> usize {
+        let is_same = |step: &TableStep| step.table.id == table.id && step.table.store_name == table.store_name;
+        self.tables.iter().position(is_same).unwrap_or(self.tables.len())
+    }
+
+    /// Has the next node computed from the state in `table`, and returns its type.
+    fn add_streaming(&mut self, feature: &Feature, table: OnlineTable, lookups: &dyn Lookups, job: &Job) -> Result<DataType> {
+        self.needs_clock = true;
+        let step = self.step_of(&table);
+        if step == self.tables.len() {
+            let layout = lookups.layout_of(&table, job)?;
+            let keys = layout.keys.iter().map(|key| (self.input(key.name()), key.data_type().clone())).collect();
+            self.tables.push(TableStep { table, keys, nodes: Vec::new(), live: Some((layout, Vec::new())) });
+        }
+        let TableStep { table, nodes, live, .. } = &mut self.tables[step];
+        let found = live.as_mut().and_then(|(layout, features)| Some((&layout.features[layout.position(feature.name())?], features)));
+        let Some((found, features)) = found else { refuse!("it is no longer in the online store `{}`", table.store_name) };
+        nodes.push(self.nodes.len());
+        features.push(feature.clone());
+        Ok(found.output.clone())
     }
 
     /// Each of `rows` has a value per input, and each row of the result a value per output.
@@ -206,16 +238,23 @@ impl OnlinePlan {
             let part = |(input, data_type): &(usize, DataType)| {
                 given[*input].cast(data_type).context(|| format!("row {row}, key `{}`", self.inputs[*input]))
             };
-            Ok(encode_key(step.keys.iter().map(part).collect::<Result<Vec<_>>>()?))
+            step.keys.iter().map(part).collect::<Result<Vec<_>>>()
         };
-        let keys = rows.iter().enumerate().map(key).collect::<Result<Vec<_>>>()?;
-        let names: Vec<&str> = step.nodes.iter().map(|&node| self.nodes[node].0.name().as_str()).collect();
-        let present: Vec<&[u8]> = keys.iter().flatten().map(Vec::as_slice).collect();
-        let ((header, found), positions) = fetch(&step.table, &present, &names, lookups, job)?;
+        let entities = rows.iter().enumerate().map(key).collect::<Result<Vec<_>>>()?;
         // A row with a null key keeps its nulls.
-        for (row, stored) in
-            values.iter_mut().zip(&keys).filter(|(_, key)| key.is_some()).map(|(row, _)| row).zip(found)
-        {
+        let (entities, mut values): (Vec<_>, Vec<_>) =
+            entities.into_iter().zip(values).filter(|(entity, _)| !entity.contains(&Value::Null)).unzip();
+        if let Some((layout, features)) = &step.live {
+            for (&node, column) in step.nodes.iter().zip(live::look_up(&step.table, layout, features, &entities, lookups, job)?) {
+                values.iter_mut().zip(column).for_each(|(row, value)| row[node] = value);
+            }
+            return Ok(());
+        }
+        let keys: Vec<Vec<u8>> = entities.into_iter().filter_map(encode_key).collect();
+        let names: Vec<&str> = step.nodes.iter().map(|&node| self.nodes[node].0.name().as_str()).collect();
+        let present: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
+        let ((header, found), positions) = fetch(&step.table, &present, &names, lookups, job)?;
+        for (row, stored) in values.into_iter().zip(found) {
             let mut stored = header.values(stored.as_deref(), job.now())?;
             step.nodes
                 .iter()

@@ -17,27 +17,40 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use url::Url;
 
 use super::pool::Pool;
-use super::{Found, Header, Publication, Store, tls};
+use super::postgres_state::{self, Transaction};
+use super::{Found, FoundState, Header, Publication, StateChange, Store, tls};
 use crate::error::{Context, Error, Result, refuse};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const NO_PASSWORD: &str =
     "url must be postgresql://user@host:port/database with no password, since it is stored; set PGPASSWORD instead";
 
-/// The lock keeps two first users from racing to create the tables.
-const CREATE: &str = "BEGIN; SELECT pg_advisory_xact_lock(hashtext('transom_online'));
+const EXISTS: &str = "SELECT to_regclass($1::text) IS NOT NULL";
+
+const CREATE: &str = "
     CREATE TABLE IF NOT EXISTS transom_online_tables (
         id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL UNIQUE, header text);
     CREATE TABLE IF NOT EXISTS transom_online_rows (
-        table_id bigint NOT NULL, key bytea NOT NULL, value bytea NOT NULL, PRIMARY KEY (table_id, key));
-    COMMIT";
+        table_id bigint NOT NULL, key bytea NOT NULL, value bytea NOT NULL, PRIMARY KEY (table_id, key))";
 
-/// One statement, so that the header and the rows are of one publication. Position 0 is the header.
-const LOOKUP: &str = "WITH found AS (SELECT id, header FROM transom_online_tables WHERE name = $1)
-    SELECT 0::bigint, convert_to(header, 'UTF8') FROM found
-    UNION ALL
-    SELECT position, (SELECT value FROM transom_online_rows WHERE table_id = found.id AND key = wanted.key)
-    FROM found, unnest($2::bytea[]) WITH ORDINALITY AS wanted (key, position)";
+/// One statement, so that the header and the rows are of one version. Position 0 is the header.
+macro_rules! lookup_in {
+    ($rows:literal) => {
+        concat!(
+            "WITH found AS (SELECT id, header FROM transom_online_tables WHERE name = $1)
+            SELECT 0::bigint, convert_to(header, 'UTF8') FROM found
+            UNION ALL
+            SELECT position, (SELECT value FROM ",
+            $rows,
+            " WHERE table_id = found.id AND key = wanted.key)
+            FROM found, unnest($2::bytea[]) WITH ORDINALITY AS wanted (key, position)"
+        )
+    };
+}
+
+/// Makes the caller the table's one writer until its transaction ends.
+const CLAIM: &str = "INSERT INTO transom_online_tables (name) VALUES ($1)
+    ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING id, header";
 
 pub struct Postgres {
     config: Config,
@@ -46,7 +59,7 @@ pub struct Postgres {
     address: String,
     /// Sets this workspace's tables apart from those of a copy of it.
     instance: String,
-    idle: Pool<Connection>,
+    pub(super) idle: Pool<Connection>,
     /// By table, the last header seen.
     headers: Mutex<HashMap<String, TextAndHeader>>,
 }
@@ -54,9 +67,9 @@ pub struct Postgres {
 type TextAndHeader = (Vec<u8>, Arc<Header>);
 
 /// With the runtime that drives it, which runs only during a call and so has no thread to lose in a `fork`.
-struct Connection {
-    client: Client,
-    runtime: Runtime,
+pub(super) struct Connection {
+    pub client: Client,
+    pub runtime: Runtime,
 }
 
 impl Postgres {
@@ -129,6 +142,15 @@ impl Postgres {
         self.connect().and_then(attempt).context(|| format!("PostgreSQL at {}", self.address))
     }
 
+    /// A role that may not create tables can still use those that are there.
+    fn create_unless_there(&self, table: &str, create: &str) -> Result<()> {
+        // The lock keeps two first users from racing.
+        let create = format!("BEGIN; SELECT pg_advisory_xact_lock(hashtext('transom_online')); {create}; COMMIT");
+        self.with_client(TIMEOUT, async |client| {
+            if client.query_one(EXISTS, &[&table]).await?.try_get(0)? { Ok(()) } else { client.batch_execute(&create).await }
+        })
+    }
+
     fn connect(&self) -> Result<Connection> {
         let mut config = self.config.clone();
         if let Ok(password) = std::env::var("PGPASSWORD") {
@@ -139,6 +161,23 @@ impl Postgres {
         let (client, driver) = within(&runtime, deadline, config.connect(self.tls.clone()))?;
         runtime.spawn(driver);
         Ok(Connection { client, runtime })
+    }
+
+    /// The header, then each key's row.
+    fn read(&self, query: &str, table: &str, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>> {
+        let name = self.name_of(table);
+        self.with_client(TIMEOUT + Duration::from_millis(keys.len() as u64), async |client| {
+            let mut found: Vec<Option<Vec<u8>>> = vec![None; keys.len() + 1];
+            match client.query_typed(query, &[(&name, Type::TEXT), (&keys, Type::BYTEA_ARRAY)]).await {
+                Err(error) if is_missing_table(&error) => {}
+                rows => {
+                    for row in rows? {
+                        found[row.try_get::<_, i64>(0)? as usize] = row.try_get(1)?;
+                    }
+                }
+            }
+            Ok(found)
+        })
     }
 
     fn header(&self, table: &str, text: Vec<u8>) -> Result<Arc<Header>> {
@@ -160,7 +199,7 @@ fn is_missing_table(error: &tokio_postgres::Error) -> bool {
 }
 
 /// A server that has stopped answering must not hold its caller for ever.
-fn within<T>(
+pub(super) fn within<T>(
     runtime: &Runtime,
     deadline: Duration,
     work: impl Future<Output = Result<T, tokio_postgres::Error>>,
@@ -185,9 +224,7 @@ impl Store for Postgres {
             let transaction = client.transaction().await?;
             // A publisher that is paused must not hold the table for ever.
             transaction.batch_execute("SET LOCAL idle_in_transaction_session_timeout = '30s'").await?;
-            let claim = "INSERT INTO transom_online_tables (name) VALUES ($1)
-                         ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING id, header";
-            let existing = transaction.query_one(claim, &[&name]).await?;
+            let existing = transaction.query_one(CLAIM, &[&name]).await?;
             let (id, existing): (i64, Option<&str>) = (existing.try_get(0)?, existing.try_get(1)?);
             if existing
                 .and_then(|text| Header::parse(text).ok())
@@ -210,20 +247,29 @@ impl Store for Postgres {
     }
 
     fn lookup(&self, table: &str, keys: &[&[u8]]) -> Result<Option<Found>> {
-        let name = self.name_of(table);
-        let mut found = self.with_client(TIMEOUT + Duration::from_millis(keys.len() as u64), async |client| {
-            let mut found: Vec<Option<Vec<u8>>> = vec![None; keys.len() + 1];
-            match client.query_typed(LOOKUP, &[(&name, Type::TEXT), (&keys, Type::BYTEA_ARRAY)]).await {
-                Err(error) if is_missing_table(&error) => {}
-                rows => {
-                    for row in rows? {
-                        found[row.try_get::<_, i64>(0)? as usize] = row.try_get(1)?;
-                    }
-                }
-            }
-            Ok(found)
-        })?;
+        let mut found = self.read(lookup_in!("transom_online_rows"), table, keys)?;
         found.remove(0).map(|header| Ok((self.header(table, header)?, found))).transpose()
+    }
+
+    fn read_state(&self, table: &str, keys: &[&[u8]]) -> Result<Option<FoundState>> {
+        let mut found = self.read(lookup_in!("transom_online_state"), table, keys)?;
+        Ok(found.remove(0).map(|header| (String::from_utf8_lossy(&header).into_owned(), found)))
+    }
+
+    fn change_state(&self, table: &str) -> Result<Box<dyn StateChange + '_>> {
+        self.prepare()?;
+        self.create_unless_there("transom_online_state", postgres_state::CREATE)?;
+        let connection = self.idle.take().map_or_else(|| self.connect(), Ok);
+        let claim = connection.and_then(|connection| {
+            let (id, header) = within(&connection.runtime, postgres_state::DEADLINE, async {
+                // A writer that is paused must not hold the table for ever. One that is building reads for long.
+                connection.client.batch_execute("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15min'").await?;
+                let claimed = connection.client.query_one(CLAIM, &[&self.name_of(table)]).await?;
+                Ok((claimed.try_get(0)?, claimed.try_get(1)?))
+            })?;
+            Ok(Transaction { store: self, connection, id, header })
+        });
+        Ok(Box::new(claim.context(|| format!("PostgreSQL at {}", self.address))?))
     }
 
     fn remove(&self, table: &str) -> Result<()> {
@@ -238,19 +284,17 @@ impl Store for Postgres {
                 removed => removed?,
             };
             if let Some(row) = removed {
-                transaction
-                    .execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&row.try_get::<_, i64>(0)?])
-                    .await?;
+                let id: i64 = row.try_get(0)?;
+                transaction.execute("DELETE FROM transom_online_rows WHERE table_id = $1", &[&id]).await?;
+                if transaction.query_one(EXISTS, &[&"transom_online_state"]).await?.try_get(0)? {
+                    transaction.execute("DELETE FROM transom_online_state WHERE table_id = $1", &[&id]).await?;
+                }
             }
             transaction.commit().await
         })
     }
 
     fn prepare(&self) -> Result<()> {
-        self.with_client(TIMEOUT, async |client| {
-            // A role that may not create tables can still use those that are there.
-            let exists = client.query_one("SELECT to_regclass('transom_online_rows') IS NOT NULL", &[]).await?;
-            if exists.try_get(0)? { Ok(()) } else { client.batch_execute(CREATE).await }
-        })
+        self.create_unless_there("transom_online_rows", CREATE)
     }
 }

@@ -13,6 +13,7 @@ use crate::definition::{
 use crate::error::{Error, Result, did_you_mean, refuse};
 use crate::interpreter::Interpreter;
 use crate::job::Job;
+use crate::live::Layout;
 use crate::online::{Lookups, OnlinePlan, OnlineTable, Value};
 use crate::registry::SpecRecord;
 use crate::training::Recipe;
@@ -49,6 +50,14 @@ impl Lookups for Sources<'_> {
 
     fn republish(&self, table: &OnlineTable, job: &Job) -> Result<()> {
         self.0.publish(&table.materialized, job).map(drop)
+    }
+
+    fn layout_of(&self, table: &OnlineTable, job: &Job) -> Result<Layout> {
+        self.0.layout_of(table, job)
+    }
+
+    fn compute(&self, features: &[Feature], keys: &[Field], entities: &[Vec<Value>], job: &Job) -> Result<Vec<Vec<Value>>> {
+        self.0.compute_now(features, keys, entities, job)
     }
 
     fn interpreter(&self) -> Result<&dyn Interpreter> {
@@ -167,7 +176,7 @@ fn columns_of(features: &[Feature]) -> Result<Vec<String>> {
     for feature in with_upstream(features)? {
         columns.push(feature.name().to_owned());
         if let Meaning::Table(definition) = feature.meaning()? {
-            columns.extend(definition.rows.entity.into_iter().chain([definition.rows.time]));
+            columns.extend(definition.rows.key_names().chain([definition.rows.time_name()]).map(String::from));
         } else if let crate::definition::Source::Request { schema } = &feature.source {
             columns.extend(schema.iter().map(|field| field.name.clone()));
         }

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 
 use super::Workspace;
 use super::backfills::check_no_backfill;
-use crate::definition::{FullName, MaterializedFeature, same_name};
+use crate::definition::{FullName, MaterializedFeature, Trigger, same_name};
 use crate::error::{Error, Result, refuse};
 use crate::job::Job;
 use crate::materialize::{Goal, Summary};
@@ -40,7 +40,7 @@ impl Workspace {
 
     /// One per feature and store.
     pub(super) fn describe(&self, records: Vec<Materialization>) -> Result<Vec<MaterializedFeature>> {
-        let (mut tables, mut described) = (HashMap::new(), Vec::new());
+        let (mut tables, mut headers, mut described) = (HashMap::new(), HashMap::new(), Vec::new());
         for record in records {
             if let Entry::Vacant(entry) = tables.entry(record.table.key()) {
                 // A damaged table is still listed, or it could not be deleted.
@@ -50,18 +50,25 @@ impl Workspace {
                 entry.insert((summary, failure.map(|(_, cause)| cause)));
             }
             let (summary, last_error) = &tables[&record.table.key()];
+            let streaming = record.online.as_ref().filter(|_| record.trigger == Trigger::StreamingMode);
+            let header = streaming.and_then(|online| {
+                let (table, store) = (&record.table, &online.config.online_store_name);
+                headers.entry((table.key(), store.clone())).or_insert_with(|| self.state_header(table, store)).clone()
+            });
             let offline = record.offline.map(|_| (record.id, record.table, record.labels, false));
             let online = record.online.map(|online| (online.id, online.table, online.labels, true));
             described.extend(offline.into_iter().chain(online).map(|(id, table_name, labels, is_online)| {
+                let header = header.as_ref().filter(|_| is_online);
+                let updated = header.map(|header| header.updated);
                 MaterializedFeature {
                     materialized_feature_id: id,
                     feature_name: record.feature.clone(),
                     table_name,
                     is_online,
-                    last_materialization_time: summary.as_ref().map(|summary| summary.last_run),
-                    materialized_through: summary.as_ref().map(|summary| summary.through),
+                    last_materialization_time: updated.or(summary.as_ref().map(|summary| summary.last_run)),
+                    materialized_through: updated.or(summary.as_ref().map(|summary| summary.through)),
                     latest_backfill_operation: record.latest_backfill.clone(),
-                    last_error: last_error.clone(),
+                    last_error: header.and_then(|header| header.failure.clone()).or(last_error.clone()),
                     trigger: record.trigger.clone(),
                     labels,
                 }

@@ -4,7 +4,6 @@ use uuid::Uuid;
 
 use super::Workspace;
 use super::features::{Registered, resolve};
-use super::online_stores::publish_to;
 use super::runs::{materializations_of_all, tables_of};
 use super::schedule::{SHORTEST_THROTTLE, trigger_length};
 use super::tables::NewTable;
@@ -12,7 +11,6 @@ use crate::definition::{
     MaterializeRequest, MaterializedFeature, OfflineStoreConfig, OperatorKind, TableFeature, Trigger, WindowKind,
     check_distinct, same_name,
 };
-use crate::delta::Table;
 use crate::error::{Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::materialize::Goal;
@@ -95,11 +93,14 @@ impl Workspace {
             (None, None) => refuse!("materialize_features needs offline_config, online_config or both"),
         };
         let mut table = self.new_table(naming.table_name(&Uuid::new_v4().simple().to_string()[..8])?, kind)?;
-        self.write_values(&table.record, &features, true, Goal::Advance { repairs: &[] }, &|| Ok(()), job)?;
+        // A streaming feature that goes online only has all its state there.
+        if kind == TableKind::Offline || order.trigger != Trigger::StreamingMode {
+            self.write_values(&table.record, &features, true, Goal::Advance { repairs: &[] }, &|| Ok(()), job)?;
+        }
         if let Some(config) = online_config {
             let online =
                 self.registry.read(|session| self.online_table(session, &table.record, &config.online_store_name))?;
-            publish_to(&(table.online.insert(online).clone(), features), &Table::open(&table.folder, None)?, job)?;
+            self.publish_to(&(table.online.insert(online).clone(), features), &table.folder, job)?;
         }
         Ok(table)
     }
@@ -147,10 +148,14 @@ impl Workspace {
 
 /// Whether the feature is one of those that go online only.
 fn keeps_latest(feature: &TableFeature) -> bool {
-    matches!(
-        (feature.operator.kind, feature.window.kind),
-        (OperatorKind::Selection, _) | (OperatorKind::Last, WindowKind::Rolling)
-    )
+    match (feature.operator.kind, feature.window.kind) {
+        (OperatorKind::Selection, _) | (OperatorKind::Last, WindowKind::Rolling) => true,
+        (_, kind) => kind == WindowKind::Rolling && feature.stream().is_some(),
+    }
+}
+
+fn is_sawtooth(feature: &TableFeature) -> bool {
+    feature.window.kind == WindowKind::Sawtooth
 }
 
 impl<'a> Order<'a> {
@@ -158,7 +163,7 @@ impl<'a> Order<'a> {
         let asked = resolve(session, &request.features)?;
         check_distinct("the names of the features", asked.iter().map(|asked| asked.name.object()))?;
         let storable = |asked: &Registered| {
-            asked.feature.on_table().ok().filter(|feature| feature.window.is_fixed() || keeps_latest(feature))
+            asked.feature.on_table().ok().filter(|feature| feature.window.is_fixed() || keeps_latest(feature) || is_sawtooth(feature))
         };
         let unfit = listed(asked.iter().filter(|asked| storable(asked).is_none()).map(|asked| &asked.name));
         let features: Vec<_> = asked.iter().filter_map(|asked| Some((asked.clone(), storable(asked)?))).collect();
@@ -166,11 +171,14 @@ impl<'a> Order<'a> {
             listed(features.iter().filter(|(_, feature)| is_named(feature)).map(|(asked, _)| &asked.name))
         };
         let (latest, fixed) = (named(&keeps_latest), named(&|feature| feature.window.is_fixed()));
+        let (streaming, batch) = (named(&|feature| feature.stream().is_some()), named(&|feature| feature.stream().is_none()));
         let trigger = match &request.trigger {
+            None if !streaming.is_empty() => Trigger::StreamingMode,
             None if fixed.is_empty() => Trigger::TableTrigger,
             trigger => trigger.clone().unwrap_or_default().validated()?,
         };
         let on_commit = trigger == Trigger::TableTrigger;
+        let is_streaming = trigger == Trigger::StreamingMode;
         let is_short = |feature: &TableFeature| {
             feature.operator.kind != OperatorKind::Selection && trigger_length(feature) < SHORTEST_THROTTLE
         };
@@ -178,14 +186,16 @@ impl<'a> Order<'a> {
             (
                 true,
                 unfit,
-                "only tumbling and sliding aggregations, column selections and `Last` over a rolling window can be materialized, each on a table. A training set computes",
+                "only tumbling and sliding aggregations, column selections and `Last` over a rolling window can be materialized on a table. A training set computes",
             ),
             (
                 request.offline_config.is_some(),
-                latest.clone(),
+                latest,
                 "leave out offline_config, and make a call of their own, for the features that go online only:",
             ),
-            (!on_commit, latest, "the trigger must be TableTrigger for"),
+            (!on_commit && !is_streaming, named(&|feature| keeps_latest(feature) && feature.stream().is_none()), "the trigger must be TableTrigger for"),
+            (!is_streaming, streaming, "the trigger must be StreamingMode, in a call of their own, for"),
+            (is_streaming, batch, "StreamingMode is for features on a stream, so make a call of their own for"),
             (on_commit, named(&is_short), "TableTrigger needs windows of at least 5 minutes, so use CronSchedule for"),
             (
                 request.auto_backfill,
@@ -219,6 +229,9 @@ impl<'a> Order<'a> {
                         asked.name
                     );
                 }
+                if is_sawtooth(feature) && (offline_config.is_none() || online_config.is_none()) {
+                    refuse!("feature `{}` has a sawtooth window, so it needs both offline_config and online_config", asked.name);
+                }
                 missing.push(position);
                 continue;
             };
@@ -247,7 +260,9 @@ impl<'a> Order<'a> {
         let mut groups: Vec<Group> = Vec::new();
         for &member in members {
             let fits = |other: &TableFeature| {
-                other.rows == self.features[member].1.rows && other.timing() == self.features[member].1.timing()
+                let own = &self.features[member].1;
+                // The state of a stream's features serves any lag.
+                other.rows == own.rows && (own.stream().is_some() || other.timing() == own.timing())
             };
             match groups.iter_mut().find(|group| fits(&self.features[group[0]].1)) {
                 Some(group) => group.push(member),

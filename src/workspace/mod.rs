@@ -14,6 +14,7 @@ mod runs;
 mod schedule;
 mod statements;
 mod table_properties;
+mod streaming;
 mod tables;
 mod tokens;
 mod training;

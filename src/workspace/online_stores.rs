@@ -1,11 +1,12 @@
 //! Online stores, and publishing to them.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use uuid::Uuid;
 
 use super::Workspace;
-use crate::definition::{FullName, OnlineStore, TableFeature, same_name};
+use crate::definition::{FullName, OnlineStore, RefreshStrategy, TableFeature, same_name};
 use crate::delta::Table;
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
@@ -98,9 +99,9 @@ impl Workspace {
         if outlets.is_empty() {
             return Ok(false);
         }
-        let table = self.open_table(name, None)?;
+        let folder = self.folder_of(&self.registry.read(|session| session.table(name))?);
         // One store that is down does not hold up another.
-        let published: Vec<Result<bool>> = outlets.iter().map(|outlet| publish_to(outlet, &table, job)).collect();
+        let published: Vec<Result<bool>> = outlets.iter().map(|outlet| self.publish_to(outlet, &folder, job)).collect();
         let has_published = published.into_iter().collect::<Result<Vec<_>>>()?.contains(&true);
         // A deletion that ran meanwhile could not remove what was not there yet.
         let remaining = if has_published { self.outlets(name)? } else { return Ok(false) };
@@ -112,6 +113,14 @@ impl Workspace {
         }
         Ok(true)
     }
+
+    /// `folder` is the materialized table's.
+    pub(super) fn publish_to(&self, outlet: &Outlet, folder: &Path, job: &Job) -> Result<bool> {
+        match outlet.1[0].stream() {
+            Some(_) => Ok(self.update_state(outlet, false, job)?.strategy != RefreshStrategy::NoRefresh),
+            None => publish_values(outlet, &Table::open(folder, None)?, job),
+        }
+    }
 }
 
 pub(super) fn is_published((online, features): &Outlet, summary: &Summary) -> Result<bool> {
@@ -122,7 +131,7 @@ pub(super) fn is_published((online, features): &Outlet, summary: &Summary) -> Re
     }))
 }
 
-pub(super) fn publish_to(outlet: &Outlet, table: &Table, job: &Job) -> Result<bool> {
+fn publish_values(outlet: &Outlet, table: &Table, job: &Job) -> Result<bool> {
     let ((online, features), summary) = (outlet, Summary::of(table)?);
     // If the store cannot be read, publishing either mends that or gives the cause.
     if is_published(outlet, &summary).unwrap_or(false) {

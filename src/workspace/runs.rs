@@ -8,6 +8,7 @@ use crate::definition::{FeatureRef, FullName, RefreshResult, RefreshStrategy, Ta
 use crate::delta::{Table, UPKEEP_INTERVAL};
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
+use crate::live::daily_state;
 use crate::materialize::{Goal, Outcome, Target, update, update_latest};
 use crate::registry::{Materialization, RunRecord, Session, TableKind, TableRecord};
 use crate::time::in_calendar;
@@ -17,7 +18,7 @@ pub(super) struct Materialized {
     pub record: TableRecord,
     /// At least one.
     pub features: Vec<TableFeature>,
-    /// Those with `auto_backfill`.
+    /// Those with `auto_backfill`, and those on a stream, which late events update.
     pub repairs: Vec<String>,
     pub trigger: Trigger,
 }
@@ -67,7 +68,7 @@ impl Workspace {
         self.registry.read(|session| {
             let (record, sharing) = (session.table(name)?, session.materializations_in(name)?);
             let definition = |materialization: &Materialization| session.feature(&materialization.feature)?.on_table();
-            let repairs = sharing.iter().filter(|materialization| materialization.auto_backfill);
+            let repairs = sharing.iter().filter(|materialization| materialization.auto_backfill || materialization.trigger == Trigger::StreamingMode);
             Ok(Materialized {
                 record,
                 features: sharing.iter().map(definition).collect::<Result<_>>()?,
@@ -78,6 +79,12 @@ impl Workspace {
     }
 
     pub(super) fn run_table(&self, table: &Materialized, full: bool, job: &Job) -> Result<RefreshResult> {
+        if table.trigger == Trigger::StreamingMode {
+            let result = self.run_state(table, full, job)?;
+            if table.record.kind == TableKind::Latest {
+                return Ok(result);
+            }
+        }
         let goal = if full { Goal::Rebuild } else { Goal::Advance { repairs: &table.repairs } };
         let outcome = self.update_table(table, goal, &|| Ok(()), job)?;
         Ok(RefreshResult {
@@ -124,6 +131,8 @@ impl Workspace {
         may_commit: &(dyn Fn() -> Result<()> + Sync),
         job: &Job,
     ) -> Result<Outcome> {
+        let daily: Vec<TableFeature> = features.iter().filter(|feature| feature.stream().is_some()).map(daily_state).collect();
+        let features = if daily.is_empty() { features } else { &daily };
         let open_source = || self.open_source(&features[0].rows, job);
         let target = Target { folder: &self.folder_of(table), is_new, features, open_source: &open_source, may_commit };
         match table.kind {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Workspace;
 use super::online_stores::is_published;
 use super::runs::{Materialized, tables_of};
-use crate::definition::{FullName, OperatorKind, RefreshResult, TableFeature, Trigger, next_firing};
+use crate::definition::{FullName, OperatorKind, RefreshResult, RefreshStrategy, TableFeature, Trigger, next_firing};
 use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
 use crate::materialize::Summary;
@@ -17,6 +17,10 @@ use crate::time::{HOUR, MINUTE, Micros};
 
 /// No `TableTrigger` runs aggregations more often, or takes shorter windows.
 pub(super) const SHORTEST_THROTTLE: Micros = 5 * MINUTE;
+
+/// How often late events reach a sawtooth's offline table. It is well within the hour for which an ingestion table
+/// keeps its log.
+const DAILY_STATE_THROTTLE: Micros = 15 * MINUTE;
 
 #[derive(Default, Serialize)]
 pub struct Pending {
@@ -75,13 +79,19 @@ impl Workspace {
         let Ok(_turn) = Turn::take(&self.folder_of(&table.record)) else { return Ok(None) };
         let last = self.registry.read(|session| session.last_run(name))?;
         let failures = last.as_ref().and_then(|last| last.failure.as_ref()).map_or(0, |(count, _)| *count);
+        // A stream's state follows at once, and only its failures are worth a write to the registry.
+        let mut followed = None;
+        if table.trigger == Trigger::StreamingMode && failures == 0 {
+            followed = without_panics(|| self.run_state(&table, false, job)).ok();
+        }
         let is_due = match &last {
+            _ if table.trigger == Trigger::StreamingMode && failures == 0 && followed.is_none() => true,
             Some(last) if failures > 0 => job.now() >= last.attempted + (MINUTE << (failures - 1).min(6)).min(HOUR),
             // If it cannot be told, the run will say why.
             _ => self.is_due(&table, last.as_ref().map_or(Micros::MIN, |last| last.attempted), job).unwrap_or(true),
         };
         if !is_due {
-            return Ok(None);
+            return Ok(followed.filter(|result| result.strategy != RefreshStrategy::NoRefresh));
         }
         let result = without_panics(|| self.run_table(&table, false, job));
         let failure = match &result {
@@ -93,6 +103,9 @@ impl Workspace {
     }
 
     fn is_due(&self, table: &Materialized, attempted: Micros, job: &Job) -> Result<bool> {
+        if table.trigger == Trigger::StreamingMode && table.record.kind == TableKind::Latest {
+            return Ok(false);
+        }
         let summary = Summary::of(&self.open_table(&table.record.name, None)?)?;
         let (now, last) = (job.now(), summary.last_run.max(attempted));
         let has_work = summary.next_due.is_some_and(|due| due <= now);
@@ -101,6 +114,10 @@ impl Workspace {
                 next_firing(expression, timezone_id, last)?.is_some_and(|firing| firing <= now)
             }
             Trigger::CronSchedule { .. } => has_work,
+            Trigger::StreamingMode => {
+                let has_news = || Ok::<_, Error>(self.open_source(&table.features[0].rows, job)?.version() != summary.checked);
+                return Ok(has_work || (now >= last + DAILY_STATE_THROTTLE && has_news()?));
+            }
             Trigger::TableTrigger => {
                 let is_throttled = throttle(&table.features).is_some_and(|throttle| now < last + throttle);
                 !is_throttled

@@ -1,0 +1,40 @@
+//! The part of a lookup that reads one table of state.
+
+use super::{Layout, Reading, read};
+use crate::definition::{Feature, same_name};
+use crate::error::{Context, Result, refuse};
+use crate::job::Job;
+use crate::online::{Lookups, OnlineTable, Value, encode_key};
+
+/// For each of `features`, which `table` holds, a value per entity. An entity is its keys, none of them null.
+pub fn look_up(
+    table: &OnlineTable,
+    layout: &Layout,
+    features: &[Feature],
+    entities: &[Vec<Value>],
+    lookups: &dyn Lookups,
+    job: &Job,
+) -> Result<Vec<Vec<Value>>> {
+    let keys: Vec<Vec<u8>> = entities.iter().filter_map(|entity| encode_key(entity.iter().cloned())).collect();
+    let keys: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
+    let attempt = |layout: &Layout| {
+        let positions = features.iter().map(|feature| layout.position(feature.name())).collect::<Option<Vec<_>>>();
+        let reading = positions.map_or(Ok(Reading::Absent), |positions| read(table, layout, &positions, &keys, job.now()));
+        reading.context(|| format!("`{}` in the online store `{}`", table.materialized, table.store_name))
+    };
+    let reading = match attempt(layout)? {
+        Reading::Absent => lookups.republish(table, job).and_then(|()| attempt(&lookups.layout_of(table, job)?))?,
+        reading => reading,
+    };
+    match reading {
+        Reading::Values(values) => Ok(values),
+        Reading::TooEarly => lookups.compute(features, &layout.keys, entities, job),
+        Reading::Absent => refuse!("`{}` is no longer in the online store `{}`", features[0].label(), table.store_name),
+    }
+}
+
+impl Layout {
+    pub fn position(&self, feature: &str) -> Option<usize> {
+        self.features.iter().position(|known| same_name(&known.definition.name, feature))
+    }
+}

@@ -1,0 +1,89 @@
+//! Tables of state in PostgreSQL. They share the list of tables with publications, and have their own rows.
+
+use std::time::Duration;
+
+use tokio_postgres::Row;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::postgres::{Connection, Postgres, within};
+use super::{StateChange, StateRow};
+use crate::error::{Error, Result};
+use crate::time::Micros;
+
+/// Waiting for another writer counts too.
+pub(super) const DEADLINE: Duration = Duration::from_secs(120);
+
+pub(super) const CREATE: &str = "CREATE TABLE IF NOT EXISTS transom_online_state (
+        table_id bigint NOT NULL, key bytea NOT NULL, value bytea NOT NULL, due bigint, PRIMARY KEY (table_id, key));
+    CREATE INDEX IF NOT EXISTS transom_online_state_due ON transom_online_state (table_id, due) WHERE due IS NOT NULL";
+
+/// Dropping it closes its connection, which undoes the transaction.
+pub struct Transaction<'a> {
+    pub(super) store: &'a Postgres,
+    pub(super) connection: Connection,
+    pub(super) id: i64,
+    pub(super) header: Option<String>,
+}
+
+type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+
+impl Transaction<'_> {
+    /// `$1` is the table.
+    fn query(&self, statement: &str, others: &[Parameter]) -> Result<Vec<Row>> {
+        let parameters = [&[(&self.id as _, Type::INT8)], others].concat();
+        within(&self.connection.runtime, DEADLINE, self.connection.client.query_typed(statement, &parameters))
+    }
+
+    fn column<T: for<'a> tokio_postgres::types::FromSql<'a>>(&self, query: &str, others: &[Parameter]) -> Result<Vec<T>> {
+        let value = |row: &Row| row.try_get(0).map_err(|error| Error::Failed(error.to_string()));
+        self.query(query, others)?.iter().map(value).collect()
+    }
+}
+
+impl StateChange for Transaction<'_> {
+    fn header(&mut self) -> Result<Option<String>> {
+        Ok(self.header.clone())
+    }
+
+    fn get(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>> {
+        let query = "SELECT (SELECT value FROM transom_online_state WHERE table_id = $1 AND key = wanted.key)
+                     FROM unnest($2) WITH ORDINALITY AS wanted (key, position) ORDER BY position";
+        self.column(query, &[(&keys, Type::BYTEA_ARRAY)])
+    }
+
+    fn put(&mut self, rows: &[StateRow]) -> Result<()> {
+        let statement = "INSERT INTO transom_online_state SELECT $1, * FROM unnest($2, $3, $4)
+                         ON CONFLICT (table_id, key) DO UPDATE SET value = excluded.value, due = excluded.due";
+        let (keys, values, dues): (Vec<&[u8]>, Vec<&[u8]>, Vec<Option<Micros>>) =
+            rows.iter().map(|row| (&row.key[..], &row.value[..], row.due)).collect();
+        self.query(statement, &[(&keys, Type::BYTEA_ARRAY), (&values, Type::BYTEA_ARRAY), (&dues, Type::INT8_ARRAY)]).map(drop)
+    }
+
+    fn delete(&mut self, keys: &[Vec<u8>]) -> Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let statement = "DELETE FROM transom_online_state WHERE table_id = $1 AND key = ANY($2)";
+        self.query(statement, &[(&keys, Type::BYTEA_ARRAY)]).map(drop)
+    }
+
+    fn clear(&mut self) -> Result<()> {
+        self.query("DELETE FROM transom_online_state WHERE table_id = $1", &[]).map(drop)
+    }
+
+    fn due(&mut self, time: Micros, most: usize) -> Result<Vec<Vec<u8>>> {
+        let query = "SELECT key FROM transom_online_state WHERE table_id = $1 AND due <= $2 LIMIT $3";
+        self.column(query, &[(&time, Type::INT8), (&(most as i64), Type::INT8)])
+    }
+
+    fn next_due(&mut self) -> Result<Option<Micros>> {
+        Ok(self.column("SELECT min(due) FROM transom_online_state WHERE table_id = $1", &[])?.pop().flatten())
+    }
+
+    fn commit(self: Box<Self>, header: &str) -> Result<()> {
+        self.query("UPDATE transom_online_tables SET header = $2 WHERE id = $1", &[(&header, Type::TEXT)])?;
+        within(&self.connection.runtime, DEADLINE, self.connection.client.batch_execute("COMMIT"))?;
+        self.store.idle.give_back(self.connection);
+        Ok(())
+    }
+}
