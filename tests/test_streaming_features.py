@@ -1,0 +1,240 @@
+"""Materializing features on a stream, and what becomes of their online state."""
+
+import json
+import multiprocessing
+import shutil
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+from processes import Child, race
+from support import DAY, HOUR, MINUTE, SCHEMA, SPEND, Workspace, at, day, offline_config, raises_naming
+
+from transom import entities as e
+from transom.errors import AlreadyExists, InvalidParameterValue, OperationFailed
+
+STREAM, EVENTS, NOW = "main.shop.taps", "main.shop.taps_log", day(30.5)
+FIELDS = {"k": {"type": "string"}, "ts": {"type": "string", "format": "date-time"}, "x": {"type": "number"}}
+
+
+def make_stream(ws):
+    ws.clock.now = NOW
+    schema = e.SchemaConfig(json_schema=json.dumps({"type": "object", "properties": FIELDS}))
+    ws.fe.create_stream(
+        name=STREAM,
+        source_config=None,
+        connection_config=None,
+        schema_config=e.DirectSchemas(payload_schema=schema),
+        ingestion_config=e.IngestionConfig(ingestion_destination=e.IngestionDestination(delta_table_name=EVENTS)),
+    )
+    return ws
+
+
+@pytest.fixture
+def live(online):
+    return make_stream(online)
+
+
+@pytest.fixture
+def local(storeless):
+    storeless.create_store()
+    return make_stream(storeless)
+
+
+def push(ws, *events):
+    ws.fe.push(stream=STREAM, records=[{"value": {"k": k, "ts": at(ts), "x": x}} for k, ts, x in events])
+
+
+def feature(ws, name="spend", operator=e.Sum, window=None, **source):
+    function = e.AggregationFunction(operator("value.x"), window or e.RollingWindow(timedelta(hours=1)))
+    return ws.fe.create_feature(
+        e.StreamSource(STREAM, **source), function, "main", "features", ["value.k"], "value.ts", name
+    )
+
+
+def sawtooth(ws, name="week", operator=e.Sum, days=7):
+    return feature(ws, name, operator, e.SawtoothWindow(timedelta(days=days)))
+
+
+def materialize(ws, *features, **options):
+    options = {"online_config": ws.config, "trigger": e.StreamingMode()} | options
+    return ws.fe.materialize_features(features=features, **options)
+
+
+def served(ws, name="spend", keys="a"):
+    rows = ws.fe.get_online_features(features=[f"main.features.{name}"], entities=[{"k": key} for key in keys])
+    return [row[name] for row in rows]
+
+
+def in_state(ws, statement):
+    (file,) = ws.folder.glob("online/*/*-state.db")
+    # In another process, since closing a connection here would drop the locks of the product's.
+    return Child(run_sqlite, file, statement).result()
+
+
+def run_sqlite(file, statement):
+    with closing(sqlite3.connect(file)) as state, state:
+        return state.execute(statement).fetchall()
+
+
+def test_it_is_complete_from_its_first_second_and_follows_the_clock(live):
+    push(live, ("a", NOW - HOUR - 1, 1), ("a", NOW - HOUR, 10), ("a", NOW - 1, 100), ("a", NOW, 1000))
+    (record,) = materialize(live, feature(live))
+    assert (record.is_online, record.trigger, record.last_materialization_time) == (True, e.StreamingMode(), at(NOW))
+    assert materialize(live, feature(live), trigger=None) == [record]
+    assert served(live, keys=["a", "nobody", None]) == [110, 0, None]
+    for later, expected in ((1, 1100), (HOUR, 1000), (HOUR + 1, 0)):
+        live.clock.now = NOW + later
+        assert served(live) == [expected]
+
+
+def test_a_clock_set_back_gets_the_value_of_its_time(live):
+    materialize(live, feature(live))
+    push(live, ("a", NOW - MINUTE, 5))
+    live.clock.now = NOW + DAY
+    live.fe.run_pending()
+    assert served(live) == [0]
+    live.clock.now = NOW
+    assert served(live, keys="ab") == [5, 0]
+
+
+def test_state_that_has_left_every_window_is_removed(local):
+    materialize(local, sawtooth(local), offline_config=offline_config())
+    push(local, *[(key, NOW - n * MINUTE, 1) for key in "ab" for n in range(1, 4000)])
+    before = in_state(local, "SELECT sum(length(value)) FROM rows")[0][0]
+    local.clock.now += 3 * DAY
+    assert local.fe.run_pending()
+    assert served(local, "week") == [3999]
+    assert in_state(local, "SELECT sum(length(value)) FROM rows")[0][0] < before / 100
+    local.clock.now += 7 * DAY
+    local.fe.run_pending()
+    assert in_state(local, "SELECT count(*) FROM rows") == [(0,)]
+    assert local.fe.run_pending() == []
+
+
+def test_a_busy_keys_lookup_reads_summaries_and_not_its_events(local):
+    names = {"Sum": 12_497_500, "Min": 0, "Last": 4999, "VarPop": pytest.approx((5000**2 - 1) / 12)}
+    materialize(local, *[feature(local, name, getattr(e, name)) for name in names])
+    for first in range(0, 5000, 1000):
+        push(local, *[("a", NOW - 5000 + n, n) for n in range(first, first + 1000)])
+    assert in_state(local, "SELECT max(length(value)) FROM rows")[0][0] < 5000
+    assert in_state(local, "DELETE FROM rows WHERE key >= x'fe' RETURNING 1")
+    assert {name: served(local, name)[0] for name in names} == names
+
+
+def test_rows_that_others_add_or_delete_are_followed(live):
+    materialize(live, feature(live))
+    push(live, ("a", NOW - 2, 1), ("b", NOW - 2, 2))
+    live.fe.sql(f"INSERT INTO {EVENTS} SELECT * FROM {EVENTS}")
+    assert [result.strategy.value for result in live.fe.run_pending()] == ["INCREMENTAL"]
+    assert served(live, keys="ab") == [2, 4]
+    live.fe.sql(f"DELETE FROM {EVENTS} WHERE value.k = 'b'")
+    strategies = [live.fe.refresh_features(full=full)[0].strategy.value for full in (False, False, True)]
+    assert strategies == ["FULL", "NO_REFRESH", "FULL"]
+    assert served(live, keys="ab") == [2, 0]
+
+
+def test_an_event_that_the_source_fails_on_is_an_error_and_not_a_stale_value(live):
+    materialize(live, feature(live, filter_condition="1 / value.x > 0"))
+    push(live, ("a", NOW - 2, 1))
+    with raises_naming(OperationFailed, "1 / value.x", "were stored"):
+        push(live, ("a", NOW - 1, 0), ("a", NOW - 1, 2))
+    with raises_naming(OperationFailed, "1 / value.x", "Delete the rows"):
+        served(live)
+    assert "1 / value.x" in live.fe.list_materialized_features()[0].last_error
+    live.fe.sql(f"DELETE FROM {EVENTS} WHERE value.x = 0")
+    live.fe.refresh_features()
+    assert served(live) == [3]
+
+
+def test_deleting_one_feature_keeps_the_others_and_the_last_takes_the_state(live):
+    spend, peak = materialize(live, feature(live), feature(live, "peak", e.Max))
+    push(live, ("a", NOW - 2, 1), ("a", NOW - 1, 2))
+    assert served(live, "peak") == [2]
+    live.fe.delete_materialized_feature(materialized_feature=spend)
+    assert served(live, "peak") == [2]
+    with raises_naming(InvalidParameterValue, "no online store"):
+        served(live)
+    live.fe.delete_materialized_feature(materialized_feature=peak)
+    assert not list(live.folder.glob("online/*/*"))
+
+
+def test_a_copied_workspace_goes_its_own_way(live, tmp_path):
+    materialize(live, feature(live))
+    push(live, ("a", NOW - 2, 1))
+    Child(shutil.copytree, live.folder, tmp_path / "copy").result()
+    copy = live.reopened(tmp_path / "copy")
+    assert served(copy) == [1]
+    push(copy, ("a", NOW - 1, 2))
+    assert (served(live), served(copy)) == ([1], [3])
+
+
+def test_a_sawtooths_offline_table_has_daily_states_that_late_events_update(local):
+    push(local, ("a", day(20.5), 1), ("a", day(20.7), 5), ("a", day(25.5), 2))
+    offline, online, *_ = materialize(
+        local, sawtooth(local, "peak", e.Max), sawtooth(local), offline_config=offline_config()
+    )
+    assert (offline.is_online, online.is_online) == (False, True)
+    push(local, ("a", day(25.1), 7))
+    local.clock.now += 15 * MINUTE
+    local.fe.run_pending()
+    rows = local.fe.read_table(offline.table_name).to_arrow().to_pylist()
+    assert {row["ts"]: row["peak"] for row in rows if row["week"]} == {at(day(21)): 5, at(day(26)): 7}
+    assert len(rows) == 4
+    with local.refuses(InvalidParameterValue, "week"):
+        local.fe.backfill_features(features=["main.features.week"], backfill_ranges=[e.BackfillRange()])
+
+
+def test_other_combinations_are_refused(local):
+    local.write([{"k": "a", "ts": NOW, "x": 1.0}])
+    spend, week, batch = feature(local), sawtooth(local), local.create(SPEND, name="batch")
+    timed = feature(local, "timed", filter_condition="value.ts < now()")
+    for features, options, words in [
+        ([spend], {"trigger": e.TableTrigger()}, "StreamingMode"),
+        ([spend], {"trigger": e.CronSchedule()}, "StreamingMode"),
+        ([spend], {"offline_config": offline_config()}, "online only"),
+        ([spend], {"auto_backfill": True}, "auto_backfill"),
+        ([week], {}, "both offline_config and online_config"),
+        ([week], {"offline_config": offline_config(), "online_config": None}, "both offline_config and online_config"),
+        ([spend, week], {"offline_config": offline_config()}, "a call of their own"),
+        ([batch], {"offline_config": offline_config()}, "features on a stream"),
+        ([timed], {}, "reads the clock"),
+    ]:
+        with local.refuses(InvalidParameterValue, words):
+            materialize(local, *features, **options)
+    materialize(local, spend)
+    other = e.OnlineStoreConfig(**SCHEMA, table_name_prefix="other", online_store_name="serving")
+    with local.refuses(AlreadyExists, "spend"):
+        materialize(local, spend, online_config=other)
+
+
+def push_and_look(barrier, folder, number):
+    """Each push is late for the others', so it replaces nodes that they may be reading."""
+    ws, seen = Workspace(folder, now=NOW), []
+    barrier.wait()
+    for turn in range(5):
+        push(ws, *[("a", NOW - 1 - 20 * n - 5 * number - turn, 1) for n in range(100)])
+        seen += served(ws, "count") + served(ws, "middle")
+    return seen
+
+
+def test_pushes_and_lookups_at_once(live):
+    materialize(live, feature(live, "count", e.Count), feature(live, "middle", lambda x: e.ApproxPercentile(x, 0.5)))
+    for seen in race(push_and_look, [(live.folder, number) for number in range(3)]):
+        assert seen[::2] == sorted(set(seen[::2]))
+        assert {count % 100 for count in seen[::2]} == {0}
+    assert served(live, "count") == [1500]
+
+
+def push_and_serve(ws):
+    push(ws, ("a", NOW - 1, 2))
+    return served(ws)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_both_sides_of_a_fork(live):
+    materialize(live, feature(live))
+    assert push_and_serve(live) == [2]
+    assert Child(push_and_serve, live, context=multiprocessing.get_context("fork")).result() == [4]
+    assert push_and_serve(live) == [6]
