@@ -20,6 +20,7 @@ mod serve;
 mod shuffle;
 mod source;
 mod sql;
+pub mod stream;
 mod time;
 mod training;
 pub mod window;

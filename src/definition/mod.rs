@@ -10,6 +10,7 @@ mod name;
 mod online;
 mod operator;
 mod source;
+mod stream;
 mod table_feature;
 mod trigger;
 mod udf;
@@ -26,6 +27,10 @@ pub(crate) use name::{check_distinct, same_name};
 pub use online::{FeatureSpec, FeatureSpecRequest, OnlineStore, OnlineStoreConfig};
 pub use operator::{Operator, OperatorKind};
 pub use source::{FieldDefinition, ScalarDataType, Source, SourceLateness, TableSource};
+pub use stream::{
+    DirectSchemas, IngestionConfig, IngestionDestination, KafkaConnectionConfig, KafkaOptions, KafkaStreamConfig,
+    KafkaSubscriptionMode, SchemaConfig, Stream, StreamBackfillSource,
+};
 pub use table_feature::{KeyedSource, TableFeature, Timing};
 pub use trigger::{CronScheduleMode, Trigger, next_firing};
 pub use udf::{Parameter, PythonFunction};

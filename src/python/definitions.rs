@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::json::{Json, parse};
 use crate::definition::{
-    Feature, Function, OfflineStoreConfig, OnlineStoreConfig, Operator, Source, SourceLateness, Trigger, Window,
+    Feature, Function, IngestionConfig, KafkaConnectionConfig, KafkaStreamConfig, KafkaSubscriptionMode,
+    OfflineStoreConfig, OnlineStoreConfig, Operator, Source, SourceLateness, Trigger, Window,
 };
 use crate::error::{Error, Result, without_panics};
 
@@ -15,11 +16,15 @@ use crate::error::{Error, Result, without_panics};
 enum Definition {
     Feature(Box<Feature>),
     Function(Function),
+    Ingestion(IngestionConfig),
+    KafkaConnection(KafkaConnectionConfig),
+    KafkaStream(KafkaStreamConfig),
     Lateness(SourceLateness),
     OfflineStore(OfflineStoreConfig),
     OnlineStore(OnlineStoreConfig),
     Operator(Operator),
     Source(Source),
+    Subscription(KafkaSubscriptionMode),
     Trigger(Trigger),
     Window(Window),
 }
@@ -32,11 +37,15 @@ pub fn validated(definition: &str) -> Result<Json<Value>> {
             Definition::Feature(feature) => return Ok(json!({"name": feature.validated()?.name})),
             Definition::Trigger(trigger) => return serde_json::to_value(trigger.validated()?).map_err(Error::from),
             Definition::Function(function) => function.validate()?,
+            Definition::Ingestion(config) => config.validate()?,
+            Definition::KafkaConnection(config) => config.validate()?,
+            Definition::KafkaStream(config) => config.validate()?,
             Definition::Lateness(lateness) => lateness.validate()?,
             Definition::OfflineStore(config) => config.validate()?,
             Definition::OnlineStore(config) => config.validate()?,
             Definition::Operator(operator) => operator.validate()?,
             Definition::Source(source) => source.validate()?,
+            Definition::Subscription(mode) => mode.validate()?,
             Definition::Window(window) => window.validate()?,
         }
         Ok(json!({}))

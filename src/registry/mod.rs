@@ -6,6 +6,7 @@
 mod catalog;
 mod operations;
 mod serving;
+mod streams;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,6 +16,7 @@ pub use operations::{Operation, Revocation};
 use rusqlite::{Connection, OpenFlags, Params, TransactionBehavior};
 use serde::de::DeserializeOwned;
 pub use serving::{RunRecord, ScheduleRecord, SpecRecord, StoreRecord, TokenRecord};
+pub use streams::StreamRecord;
 
 use crate::error::{Error, Result};
 
@@ -43,6 +45,13 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE runs (table_key TEXT PRIMARY KEY REFERENCES tables ON DELETE CASCADE, record TEXT NOT NULL);
 ",
     "CREATE TABLE schedules (key TEXT PRIMARY KEY, record TEXT NOT NULL);",
+    "
+    CREATE TABLE streams (
+        key TEXT PRIMARY KEY,
+        table_key TEXT NOT NULL UNIQUE REFERENCES tables,
+        rejects_key TEXT NOT NULL UNIQUE REFERENCES tables,
+        record TEXT NOT NULL);
+",
 ];
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);

@@ -1,0 +1,46 @@
+//! Streams. Their offsets are in their ingestion tables, not here.
+
+use serde::{Deserialize, Serialize};
+use serde_json::to_string;
+
+use super::Session;
+use crate::definition::{FullName, Stream};
+use crate::error::Result;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StreamRecord {
+    pub stream: Stream,
+    pub owner: String,
+}
+
+impl Session<'_> {
+    pub fn find_stream(&self, name: &FullName) -> Result<Option<Stream>> {
+        Ok(self.records("SELECT record -> 'stream' FROM streams WHERE key = ?", [name.key()])?.pop())
+    }
+
+    pub fn stream(&self, name: &FullName) -> Result<Stream> {
+        let missing = || self.missing("stream", name, "SELECT key FROM streams", " Make it with `create_stream`.");
+        self.find_stream(name)?.ok_or_else(missing)
+    }
+
+    pub fn streams(&self) -> Result<Vec<Stream>> {
+        self.records("SELECT record -> 'stream' FROM streams ORDER BY key", [])
+    }
+
+    /// The stream whose ingestion table or rejects table this is.
+    pub fn stream_writing(&self, table: &FullName) -> Result<Option<Stream>> {
+        let query = "SELECT record -> 'stream' FROM streams WHERE ?1 IN (table_key, rejects_key)";
+        Ok(self.records(query, [table.key()])?.pop())
+    }
+
+    pub fn insert_stream(&self, record: &StreamRecord) -> Result<()> {
+        let stream = &record.stream;
+        let row =
+            [stream.name.key(), stream.ingestion_table()?.key(), stream.rejects_table()?.key(), to_string(record)?];
+        self.execute("INSERT INTO streams VALUES (?, ?, ?, ?)", row)
+    }
+
+    pub fn delete_stream(&self, name: &FullName) -> Result<()> {
+        self.execute("DELETE FROM streams WHERE key = ?", [name.key()])
+    }
+}
