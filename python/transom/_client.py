@@ -4,7 +4,7 @@ import getpass
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
@@ -21,13 +21,19 @@ from transom.entities import (
     ColumnSelection,
     CustomUDF,
     DataSource,
+    DirectSchemas,
     Feature,
     FeatureSpec,
+    IngestionConfig,
+    KafkaConnectionConfig,
+    KafkaStreamConfig,
     MaterializedFeature,
     OfflineStoreConfig,
     OnlineStore,
     OnlineStoreConfig,
+    PushResult,
     RefreshResult,
+    Stream,
     Trigger,
 )
 from transom.errors import InvalidParameterValue
@@ -404,3 +410,45 @@ class FeatureEngineeringClient:
     @checked
     def delete_feature_spec(self, *, name: str) -> None:
         self._core.delete_feature_spec(name)
+
+    @checked
+    def create_stream(
+        self,
+        *,
+        name: str,
+        source_config: KafkaStreamConfig | None = None,
+        connection_config: KafkaConnectionConfig | None = None,
+        schema_config: DirectSchemas,
+        ingestion_config: IngestionConfig,
+    ) -> Stream:
+        """Makes a stream and its ingestion table, which `transom serve` fills from Kafka, and `push` from Python.
+
+        Doing it again returns what is there.
+        """
+        stream = Stream(name, source_config, connection_config, schema_config, ingestion_config)
+        return load(self._core.create_stream(dumps(stream)), Stream)
+
+    @checked
+    def get_stream(self, *, name: str) -> Stream:
+        return load(self._core.get_stream(name), Stream)
+
+    @checked
+    def list_streams(self, *, catalog_name: str, schema_name: str) -> list[Stream]:
+        return load_list(self._core.list_streams(catalog_name, schema_name), Stream)
+
+    @checked
+    def delete_stream(self, *, name: str) -> None:
+        """Deletes a stream that no feature reads. Its ingestion table stays."""
+        self._core.delete_stream(name)
+
+    def push(self, *, stream: Stream | str, records: Iterable[Mapping[str, Any]]) -> PushResult:
+        """Adds `{"key": ..., "value": ...}` records to a stream, with no broker. Each part is a dict, or JSON.
+
+        A record that does not fit the schema goes to the rejects table, and the others are still added.
+        """
+        name = stream.name if isinstance(stream, Stream) else checked_value("stream", stream, Stream | str)
+        result = load(self._core.push(name, records), PushResult)
+        if result.rejected:
+            table = self.get_stream(name=name).ingestion_config.ingestion_destination.delta_table_name
+            _warn(f"{result.rejected} of the records did not fit stream `{name}`; `{table}_rejects` has the reasons.")
+        return result

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::scan::state::Stats;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::table::log_entry;
@@ -16,10 +15,10 @@ use crate::error::Result;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Action {
-    add: Option<FileAction>,
+    pub add: Option<FileAction>,
     pub remove: Option<FileAction>,
     pub cdc: Option<FileAction>,
-    meta_data: Option<IgnoredAny>,
+    meta_data: Option<Value>,
     commit_info: Option<Value>,
 }
 
@@ -84,7 +83,7 @@ impl Table {
                 }
             }
         }
-        if is_redefined {
+        if is_redefined && !self.has_columns_stated_at(version) {
             let before = before.unwrap_or_else(|| Table::open(&self.folder, Some(version))).ok()?;
             columns.iter().all(|&column| self.means_the_same_in(&before, column, may_widen)).then_some(())?;
         }
@@ -124,6 +123,14 @@ impl Table {
             files.extend(added);
         }
         Some(files)
+    }
+
+    /// Whether that commit states the columns as they are now, as nearly each of a stream's does. It saves a replay.
+    fn has_columns_stated_at(&self, version: u64) -> bool {
+        let stated = actions_of(self, version).into_iter().flatten().find_map(|action| action.meta_data);
+        let current = serde_json::to_value(self.snapshot.table_configuration().metadata()).ok();
+        let parts = ["/schemaString", "/partitionColumns", "/configuration/delta.columnMapping.mode"];
+        stated.zip(current).is_some_and(|(was, now)| parts.iter().all(|part| was.pointer(part) == now.pointer(part)))
     }
 
     fn means_the_same_in(&self, before: &Table, column: usize, may_widen: bool) -> bool {

@@ -48,6 +48,11 @@ impl Change<'_> {
         let entry: String = self.actions(base)?.iter().map(|action| format!("{action}\n")).collect();
         let log = folder.join(LOG_FOLDER);
         let subject = || format!("committing to {}", folder.display());
+        // Once the log has been cleaned past `base`, the next entry's name is free again, and nobody would read it.
+        let is_cleaned = version > 0 && !log_entry(folder, version - 1).exists();
+        if is_cleaned && Table::open(folder, None)?.version() >= version {
+            return Ok(false);
+        }
         if !put_entry(folder, version, &entry).context(subject)? {
             return Ok(false);
         }

@@ -1,17 +1,23 @@
 //! Joins the small files that frequent appends leave, so that their number stays bounded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Change, DataFile, RowWriter, Table};
+use super::{Change, DataFile, NewFile, RowWriter, Table, Turn};
 use crate::error::Result;
 use crate::job::Job;
+use crate::time::age_of;
 
 const SMALL_FILE_BYTES: u64 = 8 << 20;
 /// In one partition and of one size, within this same factor, so that a row is rewritten only a few times.
 const MOST_SMALL_FILES: usize = 32;
 /// Clean-up lists the table's folder and log, so it waits for every this many commits.
 pub const UPKEEP_INTERVAL: u64 = 10;
+/// Where commits are frequent, it waits for this many, or for this long.
+const BUSY_UPKEEP_INTERVAL: u64 = 1000;
+const BUSY_UPKEEP_PERIOD: Duration = Duration::from_secs(3600);
 
 impl Table {
     /// Compacts and cleans up a table that Transom alone writes, as far as either is due at this version.
@@ -23,8 +29,46 @@ impl Table {
         Ok(())
     }
 
+    /// The same for a table whose writers commit often, each in a [`Turn`]. One caller at a time does the work.
+    pub fn tidy_while_appended(folder: &Path, job: &Job) -> Result<()> {
+        // It holds the version of the last clean-up.
+        let marker = folder.join("_transom_tidied");
+        let Some(_alone) = Turn::take(&marker)? else { return Ok(()) };
+        let table = Arc::new(Table::open(folder, None)?);
+        if let Some((remove, mut joined)) = table.join_small_files(&job.part(0.0))? {
+            let _turn = Turn::wait(folder, job)?;
+            loop {
+                let latest = Table::open(folder, None)?;
+                let live: HashSet<String> = latest.files()?.iter().map(DataFile::identity).collect();
+                // Appends do not matter, but rows that were deleted meanwhile must not come back.
+                let holds = latest.has_layout_of(&table) && remove.iter().all(|file| live.contains(&file.identity()));
+                if !holds || latest.swap_files(remove.clone(), &mut joined)? {
+                    break;
+                }
+            }
+        }
+        let commits = table.version().abs_diff(std::fs::read_to_string(&marker)?.parse().unwrap_or(0));
+        if commits >= BUSY_UPKEEP_INTERVAL || age_of(&marker).is_some_and(|age| age > BUSY_UPKEEP_PERIOD) {
+            let latest = Table::open(folder, None)?;
+            latest.remove_replaced_files()?;
+            latest.clean_up()?;
+            std::fs::write(&marker, latest.version().to_string())?;
+        }
+        Ok(())
+    }
+
     /// False if there was no need, or another commit got there first.
     fn compact(self: &Arc<Self>, job: &Job) -> Result<bool> {
+        self.join_small_files(job)?.map_or(Ok(false), |(remove, mut joined)| self.swap_files(remove, &mut joined))
+    }
+
+    fn swap_files(&self, remove: Vec<&DataFile>, add: &mut [NewFile]) -> Result<bool> {
+        Change { operation: "OPTIMIZE", only_moves_rows: true, remove, add, ..Change::default() }
+            .commit(self.folder(), Some(self))
+    }
+
+    /// The files that are due, and new ones with their rows.
+    fn join_small_files(self: &Arc<Self>, job: &Job) -> Result<Option<(Vec<&DataFile>, Vec<NewFile>)>> {
         let mut alike: BTreeMap<(BTreeMap<_, _>, u32), Vec<&DataFile>> = BTreeMap::new();
         for file in self.files()?.iter().filter(|file| file.bytes < SMALL_FILE_BYTES) {
             let size = file.rows_estimate().max(1).ilog(MOST_SMALL_FILES as u64);
@@ -33,7 +77,7 @@ impl Table {
         let remove: Vec<&DataFile> =
             alike.into_values().filter(|files| files.len() > MOST_SMALL_FILES).flatten().collect();
         if remove.is_empty() {
-            return Ok(false);
+            return Ok(None);
         }
         let writer = RowWriter::new(self.folder(), self.fields().clone(), self.partition_columns())?;
         let columns: Vec<usize> = (0..self.fields().len()).collect();
@@ -41,8 +85,6 @@ impl Table {
         for part in self.rows_of(remove.iter().copied().cloned().collect()).parts(&columns)? {
             part()?.try_for_each(|batch| writer.write(&batch?, job))?;
         }
-        let add = &mut writer.finish()?;
-        Change { operation: "OPTIMIZE", only_moves_rows: true, remove, add, ..Change::default() }
-            .commit(self.folder(), Some(self))
+        Ok(Some((remove, writer.finish()?)))
     }
 }

@@ -30,6 +30,8 @@ pub struct Table {
     pub(super) stored: Fields,
     fields: Fields,
     files: OnceLock<Result<Arc<[DataFile]>>>,
+    /// What needs the columns to stay as they are, if anything.
+    pub(super) keeper: Option<String>,
 }
 
 impl Table {
@@ -51,7 +53,12 @@ impl Table {
             SNAPSHOTS.put(folder, snapshot.version(), snapshot.clone());
         }
         let stored = stored_fields(&snapshot.schema(), snapshot.table_configuration().column_mapping_mode())?;
-        Ok(Self { folder: folder.to_owned(), fields: plain_fields(&stored), stored, snapshot, files: OnceLock::new() })
+        Ok(Self { folder: folder.to_owned(), fields: plain_fields(&stored), stored, snapshot, files: OnceLock::new(), keeper: None })
+    }
+
+    /// Has a write that would change the columns refused, in the name of `keeper`.
+    pub fn with_columns_kept_by(self, keeper: Option<String>) -> Self {
+        Self { keeper, ..self }
     }
 
     pub fn folder(&self) -> &Path {

@@ -29,6 +29,27 @@ impl Table {
         cleaned.map(drop).map_err(|error| Error::Failed(error.to_string()))
     }
 
+    /// Removes the files that commits older than the retention replaced. [`Self::clean_up`] would keep them for a day,
+    /// since it does not tell them from those of a running job.
+    pub(super) fn remove_replaced_files(&self) -> Result<()> {
+        let retention = self.snapshot.table_properties().deleted_file_retention_duration.unwrap_or(7 * DAY);
+        let live: HashSet<&str> = self.files()?.iter().map(|file| file.path.as_str()).collect();
+        let old = old_data_files(&self.folder, retention, |name| live.contains(name));
+        let aged = |version: u64| Some((version, age_of(&log_entry(&self.folder, version))?));
+        for (version, _) in (0..=self.version()).rev().map_while(aged).filter(|(_, age)| *age > retention) {
+            // A file that had a deletion vector put on it is in use under the same name for longer.
+            let actions = actions_of(self, version)?;
+            let added: HashSet<&str> = actions.iter().flat_map(|it| &it.add).map(|add| add.path.as_str()).collect();
+            for removed in actions.iter().flat_map(|action| &action.remove) {
+                if old.contains(&removed.path) && !added.contains(removed.path.as_str()) {
+                    // What is left goes a day later.
+                    let _ = std::fs::remove_file(self.folder.join(&removed.path));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Whether its user has said how long to keep old versions.
     pub fn has_retention(&self) -> bool {
         self.snapshot.table_properties().deleted_file_retention_duration.is_some()

@@ -66,6 +66,9 @@ impl RowWriter {
         base.map_or(Ok(()), |base| base.check_writable(replaces))?;
         let is_reshaped = base
             .is_none_or(|base| base.fields() != self.fields() || base.partition_columns() != self.partition_columns());
+        if let Some(keeper) = base.and_then(|base| base.keeper.as_ref()).filter(|_| is_reshaped) {
+            refuse!("its columns and partitions cannot change while {keeper} writes to it; delete that first");
+        }
         if is_reshaped && base.is_some() && !replaces {
             return Err(Error::Failed("its columns were changed by another writer meanwhile; append again".into()));
         }

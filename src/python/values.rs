@@ -33,7 +33,7 @@ pub fn rows_of(entities: &Bound<PyAny>, inputs: &[String]) -> PyResult<Vec<Vec<V
     entities.try_iter().map_err(|_| not_dicts())?.enumerate().map(row).collect()
 }
 
-fn from_python(given: &Bound<PyAny>) -> PyResult<Option<Value>> {
+pub fn from_python(given: &Bound<PyAny>) -> PyResult<Option<Value>> {
     if let Some(value) = from_builtin(given)? {
         return Ok(Some(value));
     }

@@ -11,14 +11,16 @@ use super::call::interruptible;
 use super::frame::{Frame, Stream};
 use super::interpreter::ThisInterpreter;
 use super::json::Json;
+use super::records::Records;
 use super::training::TrainingSet;
 use super::values::{dict_of, rows_of};
-use crate::definition::{
+use crate::definition::{self, 
     BackfillRange, BackfillRequest, BackfillStatus, Feature, FeatureRef, FeatureSpec, FeatureSpecRequest,
     MaterializeRequest, MaterializedFeature, OnlineStore, RefreshResult, TableSource, ViewSchedule,
 };
 use crate::error::{Result, without_panics};
 use crate::registry::TokenRecord;
+use crate::stream::Ingested;
 use crate::time::{Micros, real_now};
 use crate::training::TrainingRequest;
 use crate::workspace::Pending;
@@ -295,6 +297,27 @@ impl Workspace {
 
     fn delete_feature_spec(&self, py: Python, name: &str) -> PyResult<()> {
         self.call(py, |core, _| core.delete_feature_spec(name))
+    }
+
+    fn create_stream(&self, py: Python, stream: Json<definition::Stream>) -> PyResult<Json<definition::Stream>> {
+        self.call(py, |core, job| core.create_stream(stream.0, job).map(Json))
+    }
+
+    fn get_stream(&self, py: Python, name: &str) -> PyResult<Json<definition::Stream>> {
+        self.call(py, |core, _| core.get_stream(name).map(Json))
+    }
+
+    fn list_streams(&self, py: Python, catalog: &str, schema: &str) -> PyResult<Json<Vec<definition::Stream>>> {
+        self.call(py, |core, _| core.list_streams(catalog, schema).map(Json))
+    }
+
+    fn delete_stream(&self, py: Python, name: &str) -> PyResult<()> {
+        self.call(py, |core, _| core.delete_stream(name))
+    }
+
+    fn push(&self, py: Python, stream: &str, records: &Bound<PyAny>) -> PyResult<Json<Ingested>> {
+        let records = Records::of(records)?;
+        self.call(py, |core, job| core.push(stream, &records.messages(), job).map(Json))
     }
 
     fn create_token(&self, py: Python) -> PyResult<String> {

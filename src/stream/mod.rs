@@ -1,8 +1,25 @@
 //! From a batch of raw messages to a stream's ingestion table, exactly once.
 
+mod column;
+mod history;
+mod identity;
+mod ingest;
+mod json;
+mod layout;
+mod rejects;
+mod scalar;
+mod seen;
+mod shape;
+mod state;
+
 use std::collections::BTreeMap;
 
+pub(crate) use history::copy_history;
+pub(crate) use ingest::Destination;
+pub(crate) use layout::Layout;
+pub(crate) use rejects::reject_fields;
 use serde::Serialize;
+pub(crate) use state::{State, create_table, is_stream_table};
 
 use crate::time::Micros;
 
@@ -14,6 +31,19 @@ pub struct Message<'a> {
     pub timestamp: Option<Micros>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+}
+
+impl Message<'_> {
+    fn bytes(&self) -> usize {
+        [self.key, self.value].into_iter().flatten().map(<[u8]>::len).sum()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Kafka,
+    /// The messages have no topic, partition or offset.
+    Push,
 }
 
 /// The next offset to read, by topic and partition.

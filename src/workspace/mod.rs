@@ -13,6 +13,7 @@ mod row_edits;
 mod runs;
 mod schedule;
 mod statements;
+mod streams;
 mod table_properties;
 mod tables;
 mod tokens;

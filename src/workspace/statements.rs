@@ -75,6 +75,9 @@ impl Workspace {
                     "table `{name}` holds materialized features; it goes with the last `delete_materialized_feature`"
                 );
             }
+            if let Some(stream) = session.stream_writing(name)? {
+                refuse!("table `{name}` belongs to stream `{}`; call `delete_stream` first", stream.name);
+            }
             session.delete_table(name).map(|()| table)
         })?;
         if matches!(table.kind, TableKind::Managed | TableKind::View) { self.remove_folder(&table) } else { Ok(()) }

@@ -165,16 +165,17 @@ impl Workspace {
     /// Refuses a table whose rows are not the user's to change.
     pub(super) fn open_for_writing(&self, record: &TableRecord) -> Result<Table> {
         let name = &record.name;
-        let mut kind = record.kind;
-        if kind == TableKind::Registered && record.location.starts_with(TABLES_FOLDER) {
+        let mut own = record.clone();
+        if record.kind == TableKind::Registered && record.location.starts_with(TABLES_FOLDER) {
             // It is a second name for one of the workspace's own tables.
             let tables = self.registry.read(|session| session.tables())?;
-            let own = tables.iter().find(|table| table.location == record.location && table.kind != kind);
-            kind = own.map_or(kind, |table| table.kind);
+            own = tables.into_iter().find(|table| table.location == own.location && table.kind != own.kind).unwrap_or(own);
         }
-        match kind {
+        match own.kind {
             TableKind::Managed | TableKind::Registered => {
-                Table::open(&self.folder_of(record), None).context(|| format!("table `{name}`"))
+                let table = Table::open(&self.folder_of(record), None).context(|| format!("table `{name}`"))?;
+                let stream = self.registry.read(|session| session.stream_writing(&own.name))?;
+                Ok(table.with_columns_kept_by(stream.map(|stream| format!("stream `{}`", stream.name))))
             }
             TableKind::Offline | TableKind::Latest => {
                 refuse!("table `{name}` holds materialized features, and only a refresh or a backfill may write to it")

@@ -1,0 +1,50 @@
+//! Lets the frequent writers of one table take turns, so that none redoes its work or starves.
+//!
+//! Nothing depends on it for being right: each commit is still a compare-and-swap.
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::time::Duration;
+
+use crate::error::Result;
+use crate::job::Job;
+
+const PAUSE: Duration = Duration::from_millis(1);
+
+pub struct Turn(File);
+
+impl Turn {
+    /// The turn to commit to the table in `folder`.
+    pub fn wait(folder: &Path, job: &Job) -> Result<Self> {
+        // Whoever is next holds this one, so the last writer cannot come round again ahead of it.
+        let _next = Self::wait_for(&folder.join("_transom_next"), job)?;
+        Self::wait_for(&folder.join("_transom_turn"), job)
+    }
+
+    fn wait_for(path: &Path, job: &Job) -> Result<Self> {
+        loop {
+            job.check()?;
+            match Self::take(path)? {
+                Some(turn) => return Ok(turn),
+                None => std::thread::sleep(PAUSE),
+            }
+        }
+    }
+
+    /// None if another has it.
+    pub(super) fn take(path: &Path) -> Result<Option<Self>> {
+        let file = File::options().create(true).append(true).open(path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // Closing would not be enough if a child had been forked meanwhile.
+        let _ = self.0.unlock();
+    }
+}

@@ -1,0 +1,79 @@
+//! Commits a batch's rows and offsets together.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::BooleanArray;
+use arrow::compute::filter_record_batch;
+
+use super::layout::Chunk;
+use super::rejects::{self, Reject};
+use super::seen::Seen;
+use super::{Ingested, Layout, Message, Origin, State};
+use crate::delta::{RowWriter, Table, Turn};
+use crate::error::{Context, Result};
+use crate::job::Job;
+
+/// The folders of a stream's two tables.
+pub struct Destination {
+    pub table: PathBuf,
+    pub rejects: PathBuf,
+}
+
+impl Destination {
+    pub fn ingest(&self, layout: &Layout, messages: &[Message], origin: Origin, job: &Job) -> Result<Ingested> {
+        let chunks = layout.decode(messages, job)?;
+        let _turn = Turn::wait(&self.table, job)?;
+        let mut are_rejects_recorded = false;
+        // Only a writer that takes no turn, such as a user's DELETE, can make this go round again.
+        loop {
+            let table = Arc::new(Table::open(&self.table, None)?);
+            table.check_writable(false).and_then(|()| layout.check_table(table.fields())).context(|| "its table")?;
+            let mut state = State::of(&table)?;
+            let is_unread: Vec<bool> =
+                messages.iter().map(|message| origin == Origin::Push || state.advance(message)).collect();
+            let rejects = chunks.iter().flat_map(|chunk| &chunk.rejects).filter(|(number, _)| is_unread[*number]);
+            let rejects: Vec<Reject> = rejects.map(|(number, reason)| (&messages[*number], reason.as_str())).collect();
+
+            let mut is_kept: Vec<bool> = chunks.iter().flat_map(|it| &it.origins).map(|&it| is_unread[it]).collect();
+            let unread = count(&is_kept);
+            let identity = layout.identity.as_ref().filter(|_| unread > 0);
+            let seen = identity.map(|identity| Seen::open(&table, identity, job)).transpose()?;
+            if let Some(seen) = &seen {
+                let hashes = chunks.iter().flat_map(|chunk| &chunk.hashes).zip(&is_kept);
+                let is_new = seen.add(&hashes.map(|(hash, is_kept)| hash.filter(|_| *is_kept)).collect::<Vec<_>>())?;
+                is_kept.iter_mut().zip(is_new).for_each(|(is_kept, is_new)| *is_kept &= is_new);
+            }
+            let mut files = write_kept(&table, &chunks, &is_kept, job)?.finish()?;
+
+            job.check()?;
+            // First, since nothing is read again once the ingestion table's offsets have moved.
+            if !rejects.is_empty() && !std::mem::replace(&mut are_rejects_recorded, true) {
+                rejects::record(&self.rejects, &table, &rejects, origin, job).context(|| "its rejects table")?;
+            }
+            if let Some(version) = state.commit(&table, &mut files)? {
+                seen.into_iter().for_each(|seen| seen.commit(version));
+                let (accepted, rejected) = (count(&is_kept), rejects.len() as u64);
+                return Ok(Ingested { accepted, rejected, duplicates: unread - accepted, offsets: state.offsets });
+            }
+        }
+    }
+
+    pub fn tidy(&self, job: &Job) -> Result<()> {
+        [&self.table, &self.rejects].into_iter().try_for_each(|folder| Table::tidy_while_appended(folder, job))
+    }
+}
+
+fn count(flags: &[bool]) -> u64 {
+    flags.iter().filter(|flag| **flag).count() as u64
+}
+
+fn write_kept(table: &Table, chunks: &[Chunk], is_kept: &[bool], job: &Job) -> Result<RowWriter> {
+    let writer = RowWriter::new(table.folder(), table.fields().clone(), table.partition_columns())?;
+    let (is_kept, mut start) = (BooleanArray::from(is_kept.to_vec()), 0);
+    for Chunk { rows, .. } in chunks {
+        writer.write(&filter_record_batch(rows, &is_kept.slice(start, rows.num_rows()))?, job)?;
+        start += rows.num_rows();
+    }
+    Ok(writer)
+}

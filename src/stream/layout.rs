@@ -1,0 +1,142 @@
+//! A stream's columns, and the decoding of messages into them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
+
+use super::Message;
+use super::column::Column;
+use super::identity::{Hash, Identity};
+use super::json::push_document;
+use super::shape::Shape;
+use crate::columns::{find_stored, type_name};
+use crate::definition::Stream;
+use crate::error::{Context, Result, refuse};
+use crate::job::Job;
+use crate::runtime::parallel;
+
+/// Of a key and a value together.
+pub const MOST_MESSAGE_BYTES: usize = 16 << 20;
+const CHUNK_MESSAGES: usize = 8192;
+/// Keeps a column's offsets well within 32 bits.
+const CHUNK_BYTES: usize = 16 << 20;
+
+pub struct Layout {
+    pub(super) key: Option<Shape>,
+    pub(super) value: Shape,
+    pub(super) schema: SchemaRef,
+    pub(super) identity: Option<Identity>,
+}
+
+/// A run of messages, decoded. Messages are numbered by their place in the whole batch.
+pub struct Chunk {
+    pub rows: RecordBatch,
+    /// The message of each row.
+    pub origins: Vec<usize>,
+    /// Of each row, if the stream deduplicates.
+    pub hashes: Vec<Option<Hash>>,
+    /// With the reason.
+    pub rejects: Vec<(usize, String)>,
+}
+
+impl Layout {
+    pub fn of(stream: &Stream) -> Result<Self> {
+        let schemas = &stream.schema_config;
+        let key = schemas.key_schema.as_ref().map(|key| Shape::of(key, "key")).transpose().context(|| "key_schema")?;
+        let value = Shape::of(&schemas.payload_schema, "value").context(|| "payload_schema")?;
+        if value.members().is_empty() {
+            refuse!("payload_schema must be of the type `object`, with `properties`");
+        }
+        let fields: Fields = key.iter().map(|key| key.field("key")).chain([value.field("value")]).collect();
+        let identity = Identity::of(stream.deduplication_columns(), &fields).context(|| "deduplication_columns")?;
+        Ok(Self { key, value, schema: Arc::new(Schema::new(fields)), identity })
+    }
+
+    pub fn fields(&self) -> &Fields {
+        self.schema.fields()
+    }
+
+    /// Refuses a table whose columns are not these. The order and letter case of a struct's fields may differ.
+    pub fn check_table(&self, fields: &Fields) -> Result<()> {
+        let (own, theirs) = (DataType::Struct(self.fields().clone()), DataType::Struct(fields.clone()));
+        let is_in_order = self.fields().iter().zip(fields).all(|(own, theirs)| own.name() == theirs.name());
+        if !is_in_order || !is_alike(&own, &theirs) {
+            refuse!("it holds {}, and the stream's schemas give {}", type_name(&theirs), type_name(&own));
+        }
+        Ok(())
+    }
+
+    pub(super) fn decode(&self, messages: &[Message], job: &Job) -> Result<Vec<Chunk>> {
+        parallel(runs(messages.iter().map(Message::bytes)), |run| job.check().and_then(|()| self.chunk(messages, run)))
+    }
+
+    fn chunk(&self, messages: &[Message], run: Range<usize>) -> Result<Chunk> {
+        let (mut key, mut value) = (self.key.as_ref().map(Column::new), Column::new(&self.value));
+        let (mut origins, mut rejects) = (Vec::with_capacity(run.len()), Vec::new());
+        for number in run {
+            match push_message(key.as_mut(), &mut value, &messages[number]) {
+                Ok(()) => origins.push(number),
+                Err(reason) => {
+                    key.iter_mut().chain([&mut value]).for_each(|column| column.truncate(origins.len()));
+                    rejects.push((number, reason));
+                }
+            }
+        }
+        let columns = key.into_iter().chain([value]).map(Column::finish).collect::<Result<_>>()?;
+        let rows = RecordBatch::try_new(self.schema.clone(), columns)?;
+        let hashes = self.identity.as_ref().map_or(Ok(Vec::new()), |identity| identity.hashes(&rows))?;
+        Ok(Chunk { rows, origins, hashes, rejects })
+    }
+}
+
+/// Cuts messages of these sizes into runs that each fit one batch.
+pub(super) fn runs(sizes: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
+    let (mut runs, mut bytes) = (Vec::<Range<usize>>::new(), 0);
+    for (number, size) in sizes.enumerate() {
+        match runs.last_mut().filter(|run| run.len() < CHUNK_MESSAGES && bytes < CHUNK_BYTES) {
+            Some(run) => (run.end, bytes) = (number + 1, bytes + size),
+            None => {
+                runs.push(number..number + 1);
+                bytes = size;
+            }
+        }
+    }
+    runs
+}
+
+fn push_message(key: Option<&mut Column>, value: &mut Column, message: &Message) -> Result<(), String> {
+    if message.bytes() > MOST_MESSAGE_BYTES {
+        return Err(format!("the message has {} bytes, and the limit is {MOST_MESSAGE_BYTES}", message.bytes()));
+    }
+    let tombstone = "the message has no value (it is a tombstone)";
+    let payload = message.value.filter(|bytes| bytes.trim_ascii() != b"null").ok_or(tombstone)?;
+    push_document(value, "value", payload)?;
+    match (key, message.key) {
+        (Some(key), Some(bytes)) => push_document(key, "key", bytes)?,
+        (Some(key), None) => match key.shape.members().iter().find(|member| member.is_required) {
+            Some(member) if !key.shape.is_nullable => {
+                return Err(format!("the message has no key, and `key.{}` is required", member.name));
+            }
+            _ => key.push_null(),
+        },
+        (None, _) => {}
+    }
+    Ok(())
+}
+
+fn is_alike(own: &DataType, theirs: &DataType) -> bool {
+    match (own, theirs) {
+        (DataType::Struct(own), DataType::Struct(theirs)) => {
+            let has_twin = |field: &FieldRef| {
+                find_stored(theirs, field).is_some_and(|twin| is_alike(field.data_type(), theirs[twin].data_type()))
+            };
+            own == theirs || (own.len() == theirs.len() && own.iter().all(has_twin))
+        }
+        (DataType::List(own), DataType::List(theirs)) | (DataType::Map(own, _), DataType::Map(theirs, _)) => {
+            is_alike(own.data_type(), theirs.data_type())
+        }
+        _ => own == theirs,
+    }
+}

@@ -1,0 +1,188 @@
+//! Making, listing and deleting streams, and feeding them.
+
+use arrow::datatypes::Fields;
+
+use super::Workspace;
+use super::tables::NewTable;
+use crate::definition::{FullName, Stream};
+use crate::delta::Table;
+use crate::error::{Context, Error, Result, listed, refuse};
+use crate::job::Job;
+use crate::registry::{Session, StreamRecord, TableKind, TableRecord};
+use crate::stream::{
+    Destination, Ingested, Layout, Message, Offsets, Origin, State, copy_history, create_table, is_stream_table,
+    reject_fields,
+};
+
+/// A table that a stream is about to take: a new one, or one that a deleted stream left.
+struct Claim {
+    record: TableRecord,
+    new: Option<NewTable>,
+}
+
+impl Workspace {
+    pub fn create_stream(&self, stream: Stream, job: &Job) -> Result<Stream> {
+        let subject = || format!("stream `{}`", stream.name);
+        let layout = stream.validate().and_then(|()| Layout::of(&stream)).context(subject)?;
+        // Each turn but the last has lost a race.
+        loop {
+            job.check()?;
+            if let Some(existing) = self.registry.read(|session| find_same(session, &stream))? {
+                return Ok(existing);
+            }
+            if self.try_to_create(&stream, &layout, job).context(subject)? {
+                return Ok(stream);
+            }
+        }
+    }
+
+    fn try_to_create(&self, stream: &Stream, layout: &Layout, job: &Job) -> Result<bool> {
+        let rejects = reject_fields()?;
+        let check_rejects = |table: &Table| match table.fields() == &rejects {
+            true => Ok(()),
+            false => refuse!("it is not a table of rejects"),
+        };
+        let claims = [
+            self.claim(stream.ingestion_table()?, layout.fields(), |table| layout.check_table(table.fields()))?,
+            self.claim(stream.rejects_table()?, &rejects, check_rejects)?,
+        ];
+        // The ingestion table is its own history.
+        if let Some(source) = stream.ingestion_config.backfill_table()?
+            && (source != claims[0].record.name || claims[0].new.is_some())
+        {
+            copy_history(&self.folder_of(&claims[0].record), layout, &source, || self.open_rows(&source), job)
+                .context(|| format!("backfill_source `{source}`"))?;
+        }
+        let is_created = self.registry.write(|session| {
+            for Claim { record, new } in &claims {
+                let is_unchanged = session.find_table(&record.name)?.as_ref() == new.is_none().then_some(record);
+                if !is_unchanged || session.stream_writing(&record.name)?.is_some() {
+                    return Ok(false);
+                }
+            }
+            if session.find_stream(&stream.name)?.is_some() {
+                return Ok(false);
+            }
+            claims.iter().filter(|claim| claim.new.is_some()).try_for_each(|new| session.insert_table(&new.record))?;
+            session.insert_stream(&StreamRecord { stream: stream.clone(), owner: self.settings.principal.clone() })?;
+            Ok(true)
+        })?;
+        claims.into_iter().filter_map(|claim| claim.new).filter(|_| is_created).for_each(|mut table| table.keep());
+        Ok(is_created)
+    }
+
+    fn claim(
+        &self,
+        name: FullName,
+        fields: &Fields,
+        check: impl Fn(&Table) -> Result<()>,
+    ) -> Result<Claim> {
+        let Some(record) = self.registry.read(|session| session.find_table(&name))? else {
+            let table = self.new_table(name, TableKind::Managed)?;
+            create_table(&table.folder, fields)?;
+            return Ok(Claim { record: table.record.clone(), new: Some(table) });
+        };
+        let table = (record.kind == TableKind::Managed).then(|| self.open_table(&name, None)).transpose()?;
+        let cause = match table.filter(is_stream_table).map(|table| check(&table)) {
+            Some(Ok(())) => return Ok(Claim { record, new: None }),
+            Some(Err(error)) => format!("{error}; drop it or choose another ingestion_destination"),
+            None => "no stream made it; choose another ingestion_destination. A backfill_source copies rows in".into(),
+        };
+        Err(Error::AlreadyExists(format!("table `{name}` exists, and {cause}")))
+    }
+
+    pub fn get_stream(&self, name: &str) -> Result<Stream> {
+        let name = FullName::parse(name)?;
+        self.registry.read(|session| session.stream(&name))
+    }
+
+    pub fn list_streams(&self, catalog: &str, schema: &str) -> Result<Vec<Stream>> {
+        let namespace = FullName::namespace_of(catalog, schema)?;
+        Ok(self.all_streams()?.into_iter().filter(|stream| stream.name.namespace() == namespace).collect())
+    }
+
+    pub fn all_streams(&self) -> Result<Vec<Stream>> {
+        self.registry.read(|session| session.streams())
+    }
+
+    /// Its tables stay, with their offsets.
+    pub fn delete_stream(&self, name: &str) -> Result<()> {
+        let name = FullName::parse(name)?;
+        self.registry.write(|session| {
+            session.stream(&name)?;
+            let features = session.features()?.into_iter().map(|record| record.feature);
+            let readers = listed(features.filter(|it| it.stream().as_ref() == Some(&name)).map(|it| it.label()));
+            if !readers.is_empty() {
+                refuse!("stream `{name}` is read by {readers}; delete those features first");
+            }
+            session.delete_stream(&name)
+        })
+    }
+
+    /// Refuses a stream that has been deleted or replaced since it was read.
+    fn destination(&self, stream: &Stream) -> Result<Destination> {
+        self.registry.read(|session| {
+            if session.stream(&stream.name)? != *stream {
+                refuse!("stream `{}` has been made again with another definition; use `get_stream`", stream.name);
+            }
+            let folder = |name: FullName| session.table(&name).map(|table| self.folder_of(&table));
+            Ok(Destination { table: folder(stream.ingestion_table()?)?, rejects: folder(stream.rejects_table()?)? })
+        })
+    }
+
+    /// Where reading goes on. A partition that nothing has been read from is absent.
+    pub fn stream_offsets(&self, stream: &Stream) -> Result<Offsets> {
+        Ok(State::of(&Table::open(&self.destination(stream)?.table, None)?)?.offsets)
+    }
+
+    /// Each partition's messages must be in order. Those below its committed offset are skipped.
+    pub fn ingest(&self, stream: &Stream, messages: &[Message], job: &Job) -> Result<Ingested> {
+        let destination = self.destination(stream)?;
+        let ingested = destination.ingest(&Layout::of(stream)?, messages, Origin::Kafka, job);
+        ingested.context(|| format!("stream `{}`", stream.name))
+    }
+
+    /// Compacts and cleans up the stream's tables, as far as either is due. Ingestion may go on meanwhile.
+    pub fn tidy_stream(&self, stream: &Stream, job: &Job) -> Result<()> {
+        self.destination(stream)?.tidy(job).context(|| format!("tidying stream `{}`", stream.name))
+    }
+
+    /// Only the keys and values of `messages` count.
+    pub fn push(&self, name: &str, messages: &[Message], job: &Job) -> Result<Ingested> {
+        let stream = self.get_stream(name)?;
+        let destination = self.destination(&stream)?;
+        let ingested = destination.ingest(&Layout::of(&stream)?, messages, Origin::Push, job);
+        let ingested = ingested.context(|| format!("stream `{}`", stream.name))?;
+        self.follow_stream(&stream.name, job)?;
+        // The push has succeeded, and what is not tidied now will be next time.
+        let _ = destination.tidy(job);
+        Ok(ingested)
+    }
+
+    /// Brings what is derived from the stream up to its ingestion table.
+    fn follow_stream(&self, _stream: &FullName, _job: &Job) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The stream, if it exists already. Another under its name or on one of its tables is refused.
+fn find_same(session: &Session, stream: &Stream) -> Result<Option<Stream>> {
+    let name = &stream.name;
+    match session.find_stream(name)? {
+        Some(existing) if existing == *stream => return Ok(Some(existing)),
+        Some(_) => {
+            let cause = format!("stream `{name}` exists with another definition; delete it or choose another name");
+            return Err(Error::AlreadyExists(cause));
+        }
+        None => {}
+    }
+    for table in [stream.ingestion_table()?, stream.rejects_table()?] {
+        if let Some(other) = session.stream_writing(&table)? {
+            return Err(Error::AlreadyExists(format!(
+                "table `{table}` belongs to stream `{}`; give `{name}` another ingestion_destination",
+                other.name
+            )));
+        }
+    }
+    Ok(None)
+}
