@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::name::{check_part, is_forbidden};
 use super::{
-    FieldDefinition, FullName, KeyedSource, Operator, OperatorKind, Source, TableFeature, Window, check_distinct,
-    same_name,
+    FieldDefinition, FullName, KeyedSource, Operator, OperatorKind, Source, TableFeature, TableSource, Window,
+    check_distinct, same_name,
 };
 use crate::error::{Context, Result, did_you_mean, listed, refuse};
 
@@ -82,8 +82,8 @@ impl Function {
         }
     }
 
-    fn generated_name(&self) -> String {
-        let plain = |column: &str| column.trim().replace(is_forbidden, "_");
+    fn generated_name(&self, source: &Source) -> String {
+        let plain = |column: &str| source.short_name(column).trim().replace(is_forbidden, "_");
         match self {
             Self::Aggregation { operator, time_window } => {
                 format!("{}_{}_{}", plain(&operator.input), operator.kind.label(), time_window.label())
@@ -101,7 +101,7 @@ impl Feature {
     pub fn validated(mut self) -> Result<Self> {
         self.source.validate()?;
         self.function.validate()?;
-        check_part("name", self.name.get_or_insert_with(|| self.function.generated_name()))?;
+        check_part("name", self.name.get_or_insert_with(|| self.function.generated_name(&self.source)))?;
         self.meaning()?;
         if self.depth() > MAX_DEPTH {
             refuse!(
@@ -128,6 +128,11 @@ impl Feature {
         if let Source::Features { features } = &self.source { features } else { &[] }
     }
 
+    /// The stream that it reads directly.
+    pub fn stream(&self) -> Option<FullName> {
+        if let Source::Stream(source) = &self.source { source.stream() } else { None }
+    }
+
     fn depth(&self) -> usize {
         1 + self.upstream().iter().map(Self::depth).max().unwrap_or(0)
     }
@@ -147,14 +152,16 @@ impl Feature {
         let has_keys =
             self.entity.as_ref().is_some_and(|entity| !entity.is_empty()) || self.timeseries_column.is_some();
         match (&self.source, &self.function) {
-            (Source::Table(_), Function::Udf { .. }) => refuse!(
-                "a CustomUDF takes a RequestSource or a FeatureViewSource, not a DeltaTableSource. Define a feature on \
-                 the table, and give that to a FeatureViewSource"
+            (Source::Table(source) | Source::Stream(source), Function::Udf { .. }) => refuse!(
+                "a CustomUDF takes a RequestSource or a FeatureViewSource, not a {}. Define a feature on the {}, and \
+                 give that to a FeatureViewSource",
+                if source.is_stream() { "StreamSource" } else { "DeltaTableSource" },
+                source.noun()
             ),
-            (Source::Table(source), Function::Aggregation { operator, time_window }) => {
+            (Source::Table(source) | Source::Stream(source), Function::Aggregation { operator, time_window }) => {
                 self.windowed(source, operator.clone(), time_window.clone())
             }
-            (Source::Table(source), Function::ColumnSelection { column }) => self.windowed(
+            (Source::Table(source) | Source::Stream(source), Function::ColumnSelection { column }) => self.windowed(
                 source,
                 Operator { input: column.clone(), kind: OperatorKind::Selection },
                 Window::UP_TO_NOW,
@@ -188,16 +195,15 @@ impl Feature {
         }
     }
 
-    fn windowed(&self, source: &super::TableSource, operator: Operator, window: Window) -> Result<Meaning<'_>> {
+    fn windowed(&self, source: &TableSource, operator: Operator, window: Window) -> Result<Meaning<'_>> {
         let Some(entity) = self.entity.clone().filter(|entity| !entity.is_empty()) else {
-            refuse!("it reads a table, so it needs entity: a list of key columns");
+            refuse!("it reads a {}, so it needs entity: a list of key columns", source.noun());
         };
         let Some(time) = self.timeseries_column.clone().filter(|time| !time.is_empty()) else {
-            refuse!("it reads a table, so it needs timeseries_column: a timestamp column");
+            refuse!("it reads a {}, so it needs timeseries_column: a timestamp column", source.noun());
         };
-        check_distinct("entity and timeseries_column", entity.iter().chain([&time]))?;
         let rows = KeyedSource { source: source.clone(), entity, time };
-        Ok(Meaning::Table(Box::new(TableFeature { name: self.name().to_owned(), rows, operator, window })))
+        Ok(Meaning::Table(Box::new(TableFeature::new(self.name(), rows, operator, window)?)))
     }
 
     /// Whether the two have one name and give the same values, whatever the letter case of the names in them.

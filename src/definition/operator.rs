@@ -144,7 +144,11 @@ impl OperatorKind {
             (Self::Sum, _) if input.is_integer() => return Ok(DataType::Int64),
             _ => return Ok(DataType::Float64),
         };
-        let name = format!("{self:?}");
-        refuse!("{} needs {needs}, but the column is {}", name.split(' ').next().unwrap_or_default(), type_name(input))
+        refuse!("{} needs {needs}, but the column is {}", self.class_name(), type_name(input))
+    }
+
+    /// As users write it: `LastN`.
+    pub(super) fn class_name(self) -> String {
+        format!("{self:?}").split(' ').next().unwrap_or_default().to_owned()
     }
 }

@@ -18,21 +18,30 @@ const MAX_UPSTREAM_FEATURES: usize = 20;
 pub enum Source {
     #[serde(rename = "DeltaTableSource")]
     Table(TableSource),
+    #[serde(rename = "StreamSource")]
+    Stream(TableSource),
     #[serde(rename = "RequestSource")]
     Request { schema: Vec<FieldDefinition> },
     #[serde(rename = "FeatureViewSource")]
     Features { features: Vec<Feature> },
 }
 
+/// The rows of a table, or of a stream's ingestion table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TableSource {
-    pub catalog_name: String,
-    pub schema_name: String,
-    pub table_name: String,
+    #[serde(flatten)]
+    pub origin: Origin,
     pub filter_condition: Option<String>,
     pub transformation_sql: Option<String>,
     pub dataframe_schema: Option<String>,
     pub lateness: Option<SourceLateness>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Origin {
+    Table { catalog_name: String, schema_name: String, table_name: String },
+    Stream { full_name: String },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -63,7 +72,7 @@ pub enum ScalarDataType {
 impl Source {
     pub fn validate(&self) -> Result<()> {
         match self {
-            Self::Table(table) => table.validate(),
+            Self::Table(source) | Self::Stream(source) => source.validate(),
             Self::Request { schema } => {
                 if schema.is_empty() || schema.iter().any(|field| field.name.is_empty()) {
                     refuse!("a RequestSource's schema needs at least one FieldDefinition, and each needs a name");
@@ -81,18 +90,47 @@ impl Source {
             }
         }
     }
+
+    /// What label frames, lookups and generated names call `column`.
+    pub(super) fn short_name<'a>(&self, column: &'a str) -> &'a str {
+        if let Self::Stream(source) = self { source.short_name(column) } else { column }
+    }
 }
 
 impl TableSource {
     fn validate(&self) -> Result<()> {
-        self.table()?;
+        self.name()?;
         self.dataframe_schema.as_deref().map(parse_schema).transpose().context(|| "dataframe_schema")?;
         check_fragments(self.filter(), self.transformation())?;
         self.lateness.as_ref().map_or(Ok(()), SourceLateness::validate)
     }
 
-    pub fn table(&self) -> Result<FullName> {
-        FullName::new(&self.catalog_name, &self.schema_name, &self.table_name)
+    /// The table's name, or the stream's.
+    pub fn name(&self) -> Result<FullName> {
+        match &self.origin {
+            Origin::Table { catalog_name, schema_name, table_name } => {
+                FullName::new(catalog_name, schema_name, table_name)
+            }
+            Origin::Stream { full_name } => FullName::parse(full_name).context(|| "full_name"),
+        }
+    }
+
+    pub fn is_stream(&self) -> bool {
+        matches!(self.origin, Origin::Stream { .. })
+    }
+
+    pub fn stream(&self) -> Option<FullName> {
+        self.name().ok().filter(|_| self.is_stream())
+    }
+
+    /// `table` or `stream`, for messages.
+    pub fn noun(&self) -> &'static str {
+        if self.is_stream() { "stream" } else { "table" }
+    }
+
+    /// The leaf of a stream's `value.amount`. In a table's column, a dot is part of the name.
+    pub fn short_name<'a>(&self, column: &'a str) -> &'a str {
+        column.rsplit_once('.').filter(|_| self.is_stream()).map_or(column, |(_, leaf)| leaf)
     }
 
     pub fn filter(&self) -> Option<&str> {
@@ -109,8 +147,8 @@ impl TableSource {
 
     /// Whether the two give the same rows, however late each settles.
     pub fn has_rows_of(&self, other: &Self) -> bool {
-        (self.table().ok(), self.filter(), self.transformation())
-            == (other.table().ok(), other.filter(), other.transformation())
+        (self.is_stream(), self.name().ok(), self.filter(), self.transformation())
+            == (other.is_stream(), other.name().ok(), other.filter(), other.transformation())
     }
 }
 

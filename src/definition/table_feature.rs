@@ -1,8 +1,9 @@
-//! Features that read a table, in the one form that the engine computes.
+//! Features that read a table or a stream, in the one form that the engine computes.
 
-use super::{Operator, TableSource, Window, WindowKind, same_name};
+use super::{FullName, Operator, OperatorKind, TableSource, Window, WindowKind, check_distinct, same_name};
+use crate::error::{Result, refuse};
 use crate::intervals::Intervals;
-use crate::time::{Grid, Micros, window_start};
+use crate::time::{Grid, Micros};
 
 /// An operator over a window of a table's rows. A column selection is one too.
 #[derive(Debug, Clone)]
@@ -45,6 +46,72 @@ impl Timing {
 }
 
 impl TableFeature {
+    pub(super) fn new(name: &str, rows: KeyedSource, operator: Operator, window: Window) -> Result<Self> {
+        check_distinct("entity and timeseries_column", rows.entity.iter().chain([&rows.time]))?;
+        let feature = Self { name: name.to_owned(), rows, operator, window };
+        if feature.rows.source.is_stream() {
+            feature.check_on_stream()?;
+        }
+        if feature.window.kind == WindowKind::Sawtooth {
+            feature.check_sawtooth()?;
+        }
+        Ok(feature)
+    }
+
+    fn check_on_stream(&self) -> Result<()> {
+        let KeyedSource { source, entity, time } = &self.rows;
+        let columns: Vec<&String> = entity.iter().chain([time]).collect();
+        if let Some(path) =
+            columns.iter().chain([&&self.operator.input]).find(|path| path.split('.').any(str::is_empty))
+        {
+            refuse!("`{path}` does not name a field of the stream: write it as `value.amount` or `key.id`");
+        }
+        for (position, path) in columns.iter().enumerate() {
+            let leaf = source.short_name(path);
+            if let Some(other) = columns[..position].iter().find(|other| same_name(source.short_name(other), leaf)) {
+                refuse!(
+                    "`{other}` and `{path}` would both be `{leaf}` in label frames and lookups; rename one in the \
+                     source's transformation_sql"
+                );
+            }
+        }
+        if self.window.is_fixed() {
+            refuse!(
+                "a StreamSource takes a RollingWindow or a SawtoothWindow. For a TumblingWindow or a SlidingWindow, \
+                 use a DeltaTableSource on the stream's ingestion table"
+            );
+        }
+        if self.window.start_time.is_some() {
+            refuse!("a window on a StreamSource takes no start_time; leave it out");
+        }
+        Ok(())
+    }
+
+    fn check_sawtooth(&self) -> Result<()> {
+        let operator = self.operator.kind;
+        if !self.rows.source.is_stream() {
+            refuse!("a SawtoothWindow needs a StreamSource; on a DeltaTableSource, use a SlidingWindow");
+        }
+        if self.rows.source.lateness.is_some() {
+            refuse!("a SawtoothWindow takes no lateness (settling_delay) on its source; leave it out");
+        }
+        if operator.list_length().is_some()
+            || matches!(operator, OperatorKind::ApproxCountDistinct { .. } | OperatorKind::ApproxPercentile { .. })
+        {
+            refuse!(
+                "a SawtoothWindow takes Sum, Avg, Count, Min, Max, First, Last, VarPop, VarSamp, StddevPop or \
+                 StddevSamp; for {}, use a RollingWindow",
+                operator.class_name()
+            );
+        }
+        Ok(())
+    }
+
+    /// The stream that it reads, unless it reads a table.
+    pub fn stream(&self) -> Option<FullName> {
+        self.rows.source.stream()
+    }
+
     /// How long after a window's end its value may be used.
     pub fn lag(&self) -> Micros {
         self.window.delay() + self.rows.source.settling_delay()
@@ -52,8 +119,8 @@ impl TableFeature {
 
     /// The source times that the values at `times` are computed from.
     pub fn times_read_at(&self, times: &Intervals) -> Intervals {
-        let timing = self.timing();
-        times.map(|times| window_start(timing.end_at(times.start), self.window.length())..timing.end_at(times.end - 1))
+        let (timing, extent) = (self.timing(), self.window.extent());
+        times.map(|times| extent.start_at(timing.end_at(times.start))..timing.end_at(times.end - 1))
     }
 
     pub fn timing(&self) -> Timing {
@@ -76,15 +143,30 @@ impl PartialEq for TableFeature {
 }
 
 impl KeyedSource {
-    pub fn has_columns_of(&self, other: &Self) -> bool {
-        same_name(&self.time, &other.time)
-            && self.entity.len() == other.entity.len()
-            && self.entity.iter().zip(&other.entity).all(|(a, b)| same_name(a, b))
+    /// The key columns, as label frames and lookups name them.
+    pub fn key_names(&self) -> Vec<String> {
+        self.entity.iter().map(|key| self.source.short_name(key).to_owned()).collect()
     }
+
+    /// The time column, as label frames name it.
+    pub fn time_name(&self) -> String {
+        self.source.short_name(&self.time).to_owned()
+    }
+
+    /// Whether the same columns of a label frame serve both.
+    pub fn has_columns_of(&self, other: &Self) -> bool {
+        same_name(&self.time_name(), &other.time_name()) && same_names(&self.key_names(), &other.key_names())
+    }
+}
+
+fn same_names(a: &[String], b: &[String]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_name(a, b))
 }
 
 impl PartialEq for KeyedSource {
     fn eq(&self, other: &Self) -> bool {
-        self.source.has_rows_of(&other.source) && self.has_columns_of(other)
+        self.source.has_rows_of(&other.source)
+            && same_name(&self.time, &other.time)
+            && same_names(&self.entity, &other.entity)
     }
 }

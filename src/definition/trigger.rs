@@ -14,6 +14,7 @@ use crate::time::{Micros, SECOND};
 pub enum Trigger {
     CronSchedule { quartz_cron_expression: Option<String>, timezone_id: String, mode: Option<CronScheduleMode> },
     TableTrigger,
+    StreamingMode,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

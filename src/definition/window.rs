@@ -4,10 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, refuse};
 use crate::intervals::Intervals;
-use crate::time::{DAY, FOREVER, Grid, Micros, duration_text};
+use crate::time::{DAY, FOREVER, Grid, HOUR, Micros, duration_text, window_start};
 
 /// Keeps every sum of an instant and a few durations far from overflow.
 const MAX_DURATION: Micros = 3_650_000 * DAY;
+
+/// The time of day, in UTC, at which a sawtooth window drops its oldest day.
+const CUT_OFF: Micros = 18 * HOUR;
+const DAYS: Grid = Grid { period: DAY, offset: 0 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Window {
@@ -15,7 +19,9 @@ pub struct Window {
     pub kind: WindowKind,
     /// Absent for a lifetime window.
     pub window_duration: Option<Micros>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub delay: Option<Micros>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub start_time: Option<Micros>,
 }
 
@@ -28,9 +34,38 @@ pub enum WindowKind {
     Tumbling { offset: Option<Micros> },
     #[serde(rename = "SlidingWindow")]
     Sliding { slide_duration: Micros, offset: Option<Micros> },
+    #[serde(rename = "SawtoothWindow")]
+    Sawtooth,
     /// All rows at or before the time: what a column selection reads.
     #[serde(skip)]
     UpToNow,
+}
+
+/// How far back a window reaches from its end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Extent {
+    /// [`FOREVER`] for a lifetime window.
+    Length(Micros),
+    /// This long, which is whole days, before the midnight that began the day of the last cut-off.
+    Sawtooth(Micros),
+}
+
+impl Extent {
+    #[inline]
+    pub fn start_at(self, end: Micros) -> Micros {
+        match self {
+            Self::Length(length) => window_start(end, length),
+            Self::Sawtooth(length) => DAYS.floor(end.saturating_sub(CUT_OFF)).saturating_sub(length),
+        }
+    }
+
+    /// No window is longer than this.
+    pub fn longest(self) -> Micros {
+        match self {
+            Self::Length(length) => length,
+            Self::Sawtooth(length) => length + DAY + CUT_OFF,
+        }
+    }
 }
 
 pub(super) fn check_duration(role: &str, duration: Micros, least: Micros) -> Result<()> {
@@ -55,6 +90,12 @@ impl Window {
             None if is_sliding => {}
             None => refuse!("window_duration is needed: only a SlidingWindow can be a lifetime window"),
         }
+        if self.kind == WindowKind::Sawtooth && self.length() <= 2 * DAY {
+            refuse!(
+                "a SawtoothWindow's window_duration must be longer than two days, but it is {}; use a RollingWindow",
+                duration_text(self.length())
+            );
+        }
         check_duration("delay", self.delay(), 0)?;
         let Grid { period, offset } = self.grid();
         let period_name = if is_sliding { "slide_duration" } else { "window_duration" };
@@ -78,9 +119,16 @@ impl Window {
         Ok(())
     }
 
-    /// [`FOREVER`] for a lifetime window.
+    /// [`FOREVER`] for a lifetime window. A sawtooth reads more than this: see [`Window::extent`].
     pub fn length(&self) -> Micros {
         self.window_duration.unwrap_or(FOREVER)
+    }
+
+    pub fn extent(&self) -> Extent {
+        match self.kind {
+            WindowKind::Sawtooth => Extent::Sawtooth(DAYS.ceil(self.length())),
+            _ => Extent::Length(self.length()),
+        }
     }
 
     pub fn delay(&self) -> Micros {
@@ -95,7 +143,7 @@ impl Window {
     /// The instants at which the window can end: every microsecond, unless it is fixed.
     pub fn grid(&self) -> Grid {
         match self.kind {
-            WindowKind::Rolling | WindowKind::UpToNow => Grid::EVERY_INSTANT,
+            WindowKind::Rolling | WindowKind::Sawtooth | WindowKind::UpToNow => Grid::EVERY_INSTANT,
             WindowKind::Tumbling { offset } => Grid { period: self.length(), offset: offset.unwrap_or(0) },
             WindowKind::Sliding { slide_duration, offset } => {
                 Grid { period: slide_duration, offset: offset.unwrap_or(0) }
@@ -124,6 +172,7 @@ impl Window {
         let length = self.window_duration.map_or_else(|| "lifetime".to_owned(), duration_text);
         let label = match self.kind {
             WindowKind::Rolling | WindowKind::UpToNow => format!("rolling_{length}"),
+            WindowKind::Sawtooth => format!("sawtooth_{length}"),
             WindowKind::Tumbling { .. } => format!("tumbling_{length}"),
             WindowKind::Sliding { slide_duration, .. } => format!("sliding_{length}_{}", duration_text(slide_duration)),
         };

@@ -2,6 +2,7 @@
 
 mod changes;
 mod earliest;
+mod names;
 mod read;
 mod rows;
 
@@ -12,12 +13,13 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field};
 pub use earliest::Earliest;
+use names::ColumnNames;
 use parking_lot::Mutex;
 pub use read::{EventRead, read_together};
 pub use rows::SourceRows;
 use serde::{Deserialize, Serialize};
 
-use crate::columns::{any_null, find_column, micros, type_name};
+use crate::columns::{any_null, micros, type_name};
 use crate::definition::{KeyedSource, TableFeature};
 use crate::error::{Context, Result, refuse};
 use crate::intervals::Intervals;
@@ -32,39 +34,42 @@ pub struct SourceVersion {
 
 pub struct EventSource {
     pub rows: SourceRows,
+    names: ColumnNames,
     keys: Vec<usize>,
     time: usize,
     opened: Mutex<HashSet<String>>,
 }
 
 impl EventSource {
-    pub fn new(rows: SourceRows, definition: &KeyedSource) -> Result<Self> {
-        let find = |name: &String| find_column(rows.program.fields(), name, &rows.label);
+    pub fn new(mut rows: SourceRows, definition: &KeyedSource) -> Result<Self> {
+        let is_stream = definition.source.is_stream();
+        let names = if is_stream { ColumnNames::of_stream(&mut rows)? } else { ColumnNames::of_table(&rows) };
+        let find = |name: &String| names.find(name, &rows.label);
         let keys = definition.entity.iter().map(find).collect::<Result<Vec<_>>>()?;
         let time = find(&definition.time)?;
-        let source = Self { rows, keys, time, opened: Mutex::default() };
+        let source = Self { rows, names, keys, time, opened: Mutex::default() };
         source.check_types()?;
         Ok(source)
     }
 
     fn check_types(&self) -> Result<()> {
         let label = &self.rows.label;
-        for key in self.key_fields() {
-            let data_type = key.data_type();
+        for &key in &self.keys {
+            let data_type = self.field(key).data_type();
             if data_type.is_nested() || data_type.is_temporal() || data_type.is_null() {
                 refuse!(
                     "entity column `{}` of {label} is {}; a key must be a number, a string, a boolean or binary",
-                    key.name(),
+                    self.names.name_of(key),
                     type_name(data_type)
                 );
             }
         }
-        let name = self.time_field().name();
+        let (name, leaf) = (self.names.name_of(self.time), self.time_field().name());
         match self.time_field().data_type() {
             DataType::Timestamp(..) => Ok(()),
             other => refuse!(
                 "timeseries_column `{name}` of {label} is {}, and must be a timestamp. Convert it in the source's \
-                 transformation_sql, with `CAST({name} AS TIMESTAMP) AS {name}`",
+                 transformation_sql, with `CAST({name} AS TIMESTAMP) AS {leaf}`",
                 type_name(other)
             ),
         }
@@ -118,7 +123,7 @@ impl EventSource {
     pub fn bind(&self, feature: &TableFeature) -> Result<(usize, DataType)> {
         let (input, label) = (&feature.operator.input, &self.rows.label);
         let subject = || format!("feature `{}`", feature.name);
-        let column = find_column(self.rows.program.fields(), input, label).context(subject)?;
+        let column = self.names.find(input, label).context(subject)?;
         let output = feature.operator.kind.output_type(self.field(column).data_type());
         Ok((column, output.context(|| format!("{}, over column `{input}` of {label}", subject()))?))
     }

@@ -23,9 +23,9 @@ pub struct SourceRows {
 
 impl SourceRows {
     pub fn new(table: Arc<Table>, source: &TableSource, now: Micros) -> Result<Self> {
-        let name = source.table()?;
+        let name = source.name()?;
         let (filter, transformation) = (source.filter(), source.transformation());
-        let label = format!("{}table `{name}`", if transformation.is_some() { "the transformation of " } else { "" });
+        let label = format!("{}{} `{name}`", transformation.map_or("", |_| "the transformation of "), source.noun());
         let program = RowProgram::compile(&name, table.fields(), filter, transformation, now)?;
         check_distinct(&label, program.fields().iter().map(|field| field.name()))?;
         if let Some(declared) = &source.dataframe_schema {

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
 use super::cast::cast;
 use super::coerce::{holds, is_interval, key_and_value, map_of};
-use super::scope::{Named, Scope};
+use super::scope::{Named, Scope, field_of};
 use super::syntax::{Node, Parser};
 use super::translate::{Translator, check_functions, quoted};
 use super::typed::{Columns, Compiled, Layout, Typed};
@@ -98,6 +98,20 @@ impl RowProgram {
             value.failure.clone().map_or(Ok(()), Err).context(|| label)?;
         }
         Ok(Self { fields, filter, outputs })
+    }
+
+    /// Adds an output for each field of the struct `output`, under the field's own name. They are null where it is.
+    pub fn add_fields_of(&mut self, output: usize) -> Result<()> {
+        let (parent, label) = self.outputs[output].clone();
+        let DataType::Struct(children) = &parent.data_type else { return Ok(()) };
+        let mut fields = self.fields.to_vec();
+        for child in children {
+            let value = field_of(parent.clone(), child.name())?;
+            fields.push(Arc::new(Field::new(child.name(), value.data_type.clone(), true)));
+            self.outputs.push((value, label.clone()));
+        }
+        self.fields = fields.into();
+        Ok(())
     }
 
     /// The output columns, in the types of `columns::canonical_type` (or a timestamp without zone).

@@ -262,8 +262,8 @@ impl TrainingSet {
                 Step::Request(column) => add(&mut recipe.request_columns, column),
                 Step::Call { function, .. } => _ = position_or_push(&mut recipe.functions, function.clone()),
                 Step::Table(lookup) => {
-                    lookup.feature.rows.entity.iter().for_each(|key| add(&mut recipe.keys, key));
-                    add(&mut recipe.times, &lookup.feature.rows.time);
+                    lookup.feature.rows.key_names().iter().for_each(|key| add(&mut recipe.keys, key));
+                    add(&mut recipe.times, &lookup.feature.rows.time_name());
                 }
                 Step::Given => {}
             }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Grouping, Questions};
+use crate::definition::Extent;
 use crate::time::{FOREVER, Grid, Micros, window_start};
 
 /// The panes that hold rows, for every run of questions in turn.
@@ -55,17 +56,20 @@ pub struct Cover {
     pub head: u32,
 }
 
-/// How the windows of one length lie over the panes.
+/// How the windows of one extent lie over the panes.
 pub struct Blocks {
     /// For each pane, whether it is the first of its block; and a last `true`.
     pub opens: Vec<bool>,
     pub covers: Vec<Cover>,
+    /// For sawtooth windows only: the first pane of the whole block between each cover's two parts, written as there.
+    pub wholes: Vec<u32>,
 }
 
 impl Blocks {
-    pub fn lay(panes: &Panes, questions: &Questions, length: Micros) -> Self {
-        let mut blocks =
-            Self { opens: vec![true; panes.starts.len() + 1], covers: Vec::with_capacity(questions.ends.len()) };
+    pub fn lay(panes: &Panes, questions: &Questions, extent: Extent) -> Self {
+        let (Extent::Length(length) | Extent::Sawtooth(length)) = extent;
+        let covers = Vec::with_capacity(questions.ends.len());
+        let mut blocks = Self { opens: vec![true; panes.starts.len() + 1], covers, wholes: Vec::new() };
         let cuts = Grid { period: length, offset: panes.offset };
         for (run, (_, asked)) in panes.runs.iter().zip(&questions.runs) {
             let starts = &panes.starts[..run.end];
@@ -73,6 +77,10 @@ impl Blocks {
             for pane in run.clone() {
                 let block_start = cut.at(starts[pane]);
                 blocks.opens[pane] = pane == run.start || starts[pane - 1] < block_start;
+            }
+            if let Extent::Sawtooth(_) = extent {
+                blocks.cover_sawtooth(starts, run.start, &questions.ends[asked.clone()], extent, cuts);
+                continue;
             }
             let mut cut = LastCut::new(cuts);
             let (mut first, mut after) = (run.start, run.start);
@@ -89,24 +97,43 @@ impl Blocks {
         blocks
     }
 
+    /// One run's windows, whose panes begin at `first`. Each is longer than one block and shorter than two.
+    fn cover_sawtooth(&mut self, starts: &[Micros], first: usize, ends: &[Micros], extent: Extent, cuts: Grid) {
+        // The first pane of the tail, of the whole block and of the head, and the one after the window.
+        let mut edges = [first; 4];
+        for &end in ends {
+            let start = extent.start_at(end);
+            for (edge, time) in edges.iter_mut().zip([start, cuts.ceil(start), cuts.floor(end), end]) {
+                *edge = advance(starts, *edge, time);
+            }
+            let [tail, whole, head, after] = edges.map(|edge| edge as u32);
+            let first_of = |panes: Range<u32>| if panes.is_empty() { 0 } else { panes.start + 1 };
+            self.covers.push(Cover { tail: first_of(tail..whole), head: if head < after { after } else { 0 } });
+            self.wholes.push(first_of(whole..head));
+        }
+    }
+
     /// With a cover per answer, where it had one per question.
     pub fn for_answers(mut self, questions: &Questions) -> Self {
         if let Some(order) = &questions.order {
             self.covers = order.iter().map(|&question| self.covers[question as usize]).collect();
+            if !self.wholes.is_empty() {
+                self.wholes = order.iter().map(|&question| self.wholes[question as usize]).collect();
+            }
         }
         self
     }
 }
 
-/// The positions of the rows in each window of `length`.
-pub fn rows_in_windows(grouping: &Grouping, questions: &Questions, length: Micros) -> Vec<Range<u32>> {
+/// The positions of the rows in each window.
+pub fn rows_in_windows(grouping: &Grouping, questions: &Questions, extent: Extent) -> Vec<Range<u32>> {
     let mut windows = Vec::with_capacity(questions.ends.len());
     for (entity, asked) in &questions.runs {
         let ends = &questions.ends[asked.clone()];
         let times = &grouping.times[..grouping.positions(*entity).end];
-        let mut rows = grouping.positions_in(*entity, window_start(ends[0], length)..ends[0]);
+        let mut rows = grouping.positions_in(*entity, extent.start_at(ends[0])..ends[0]);
         for &end in ends {
-            rows = advance(times, rows.start, window_start(end, length))..advance(times, rows.end, end);
+            rows = advance(times, rows.start, extent.start_at(end))..advance(times, rows.end, end);
             windows.push(rows.start as u32..rows.end as u32);
         }
     }

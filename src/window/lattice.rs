@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::bounds::{Blocks, Cover, Panes};
 use super::{Grouping, Questions};
+use crate::definition::Extent;
 use crate::time::{Grid, Micros, window_start};
 
 pub struct Lattice {
@@ -64,16 +65,18 @@ impl Lattice {
         in_turns.chain(left_over).for_each(|row| visit(self.rows.start + row, pane_of[row] as usize));
     }
 
-    pub fn blocks(&self, length: Micros) -> Blocks {
-        let one = Blocks::lay(&self.pattern.0, &self.pattern.1, length);
+    pub fn blocks(&self, extent: Extent) -> Blocks {
+        let one = Blocks::lay(&self.pattern.0, &self.pattern.1, extent);
         let each = one.opens.len() - 1;
         let mut opens = one.opens[..each].repeat(self.entity_count);
         opens.push(true);
         let mut covers = Vec::with_capacity(self.entity_count * one.covers.len());
+        let mut wholes = Vec::new();
         for first in (0..self.pane_count as u32).step_by(each) {
             let moved = |pane: u32| if pane == 0 { 0 } else { first + pane };
             covers.extend(one.covers.iter().map(|cover| Cover { tail: moved(cover.tail), head: moved(cover.head) }));
+            wholes.extend(one.wholes.iter().copied().map(moved));
         }
-        Blocks { opens, covers }
+        Blocks { opens, covers, wholes }
     }
 }

@@ -3,6 +3,7 @@
 //! Time is cut into blocks one window long, aligned to the epoch plus the window's offset. Any window is then the
 //! tail of one block and the head of the next, so a backward scan, a forward scan and one merge give each value in
 //! constant time. The cuts do not depend on which windows are asked for, so every path gives the same bits.
+//! A sawtooth window is a little longer than its blocks, so it may hold a whole one between the tail and the head.
 
 mod bounds;
 mod lattice;
@@ -17,7 +18,7 @@ use arrow::buffer::NullBuffer;
 pub use sweep::evaluate;
 pub use timeline::{Grouping, Timeline};
 
-use crate::definition::{OperatorKind, Window};
+use crate::definition::{Extent, OperatorKind, Window};
 use crate::time::{Grid, Micros};
 
 /// The windows to evaluate, by where they end.
@@ -65,7 +66,7 @@ pub struct Measure<'a> {
 pub struct Shape {
     /// The widest slices of time that no window cuts through.
     panes: Grid,
-    length: Micros,
+    extent: Extent,
 }
 
 impl Shape {
@@ -75,6 +76,6 @@ impl Shape {
         while rest > 0 {
             (period, rest) = (rest, period % rest);
         }
-        Self { panes: Grid { period, offset }, length: window.length() }
+        Self { panes: Grid { period, offset }, extent: window.extent() }
     }
 }

@@ -11,26 +11,26 @@ use super::lattice::Lattice;
 use super::{Measure, Questions, Timeline};
 use crate::aggregate::ordered::{self, RowWindows};
 use crate::aggregate::{Algebra, Family, Packed, WithAlgebra};
-use crate::definition::OperatorKind;
+use crate::definition::{Extent, OperatorKind};
 use crate::error::{Context, Error, Result};
 use crate::time::Micros;
 
-/// Positions among the measures, by window length.
-type ByLength = BTreeMap<Micros, Vec<usize>>;
+/// Positions among the measures, by their windows' extent.
+type ByExtent = BTreeMap<Extent, Vec<usize>>;
 
 /// One column per measure, with one value per question.
 pub fn evaluate(timeline: &Timeline, questions: &Questions, measures: &[Measure]) -> Result<Vec<ArrayRef>> {
-    let mut sharing: BTreeMap<_, BTreeMap<_, ByLength>> = BTreeMap::new();
+    let mut sharing: BTreeMap<_, BTreeMap<_, ByExtent>> = BTreeMap::new();
     let mut answers = vec![std::sync::Arc::new(NullArray::new(0)) as ArrayRef; measures.len()];
     let mut row_windows = BTreeMap::new();
     for (index, Measure { name, input, operator, shape, wanted }) in measures.iter().enumerate() {
         if let Some(family) = Family::of(*operator) {
-            let lengths = sharing.entry(shape.panes).or_default().entry((*input, family)).or_default();
-            lengths.entry(shape.length).or_default().push(index);
+            let extents = sharing.entry(shape.panes).or_default().entry((*input, family)).or_default();
+            extents.entry(shape.extent).or_default().push(index);
         } else {
             let rows = row_windows
-                .entry(shape.length)
-                .or_insert_with(|| rows_in_windows(&timeline.grouping, questions, shape.length));
+                .entry(shape.extent)
+                .or_insert_with(|| rows_in_windows(&timeline.grouping, questions, shape.extent));
             let windows = RowWindows { rows, runs: questions.runs.iter().map(|(_, asked)| asked.clone()).collect() };
             let values = ordered::evaluate(*operator, &timeline.inputs[*input], &windows);
             let mut values = values.context(|| format!("feature `{name}`"))?;
@@ -41,19 +41,19 @@ pub fn evaluate(timeline: &Timeline, questions: &Questions, measures: &[Measure]
         }
     }
     for (grid, states) in sharing {
-        let lengths = || states.values().flat_map(|lengths| lengths.keys().copied());
-        let (grouping, longest) = (&timeline.grouping, lengths().max().unwrap_or(0));
+        let extents = || states.values().flat_map(|extents| extents.keys().copied());
+        let (grouping, longest) = (&timeline.grouping, extents().map(Extent::longest).max().unwrap_or(0));
         let panes = Lattice::cut(grouping, questions, grid, longest)
             .map_or_else(|| Cut::Sparse(Panes::cut(grouping, questions, grid, longest)), Cut::Dense);
-        let lay = |length| match &panes {
-            Cut::Sparse(panes) => Blocks::lay(panes, questions, length),
-            Cut::Dense(lattice) => lattice.blocks(length),
+        let lay = |extent| match &panes {
+            Cut::Sparse(panes) => Blocks::lay(panes, questions, extent),
+            Cut::Dense(lattice) => lattice.blocks(extent),
         };
         let mut blocks = BTreeMap::new();
-        for length in lengths() {
-            blocks.entry(length).or_insert_with(|| lay(length).for_answers(questions));
+        for extent in extents() {
+            blocks.entry(extent).or_insert_with(|| lay(extent).for_answers(questions));
         }
-        for ((input, family), lengths) in &states {
+        for ((input, family), extents) in &states {
             let input = &timeline.inputs[*input];
             let nulls = input.values().logical_nulls().filter(|nulls| nulls.null_count() > 0);
             let sweep = Sweep {
@@ -62,7 +62,7 @@ pub fn evaluate(timeline: &Timeline, questions: &Questions, measures: &[Measure]
                 blocks: &blocks,
                 nulls,
                 carried: input.carried.as_ref(),
-                lengths,
+                extents,
                 measures,
                 answers: &mut answers,
             };
@@ -81,10 +81,10 @@ enum Cut {
 struct Sweep<'a> {
     panes: &'a Cut,
     pane_length: Micros,
-    blocks: &'a BTreeMap<Micros, Blocks>,
+    blocks: &'a BTreeMap<Extent, Blocks>,
     nulls: Option<NullBuffer>,
     carried: Option<&'a BinaryArray>,
-    lengths: &'a ByLength,
+    extents: &'a ByExtent,
     measures: &'a [Measure<'a>],
     answers: &'a mut [ArrayRef],
 }
@@ -141,15 +141,23 @@ impl WithAlgebra for Sweep<'_> {
     fn run<A: Algebra>(self, algebra: &A) -> Result<()> {
         let panes = self.fold(algebra)?;
         let (mut heads, mut tails) = (Vec::new(), Vec::new());
-        for (length, sharing) in self.lengths {
-            let Blocks { opens, covers } = &self.blocks[length];
-            let windows: Vec<A::State> = if *length == self.pane_length {
+        for (extent, sharing) in self.extents {
+            let Blocks { opens, covers, wholes } = &self.blocks[extent];
+            let windows: Vec<A::State> = if *extent == Extent::Length(self.pane_length) {
                 covers.iter().map(|cover| panes[cover.tail as usize]).collect()
             } else {
                 heads.resize(panes.len(), A::EMPTY);
                 tails.resize(panes.len(), A::EMPTY);
                 scan::<A>(&panes[1..], opens, &mut heads[1..], &mut tails[1..]);
-                covers.iter().map(|cover| A::merge(tails[cover.tail as usize], heads[cover.head as usize])).collect()
+                let (tail, head) = (|pane: u32| tails[pane as usize], |pane: u32| heads[pane as usize]);
+                if wholes.is_empty() {
+                    covers.iter().map(|cover| A::merge(tail(cover.tail), head(cover.head))).collect()
+                } else {
+                    let parts = covers.iter().zip(wholes);
+                    parts
+                        .map(|(cover, &whole)| A::merge(A::merge(tail(cover.tail), tail(whole)), head(cover.head)))
+                        .collect()
+                }
             };
             for &index in sharing {
                 let Measure { name, operator, wanted, .. } = &self.measures[index];

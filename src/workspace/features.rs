@@ -26,9 +26,9 @@ impl Workspace {
         if let Meaning::Table(definition) = feature.meaning()?
             && definition
                 .rows
-                .entity
+                .key_names()
                 .iter()
-                .chain([&definition.rows.time])
+                .chain([&definition.rows.time_name()])
                 .any(|column| same_name(column, feature.name()))
         {
             refuse!(

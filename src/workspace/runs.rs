@@ -86,7 +86,7 @@ impl Workspace {
             source_version: outcome.source_version,
             stale_ranges: as_ranges(&outcome.stale),
             frozen_before: outcome.frozen_before.map(in_calendar),
-            source_versions: [(table.features[0].rows.source.table()?.key(), outcome.source_version)].into(),
+            source_versions: [(table.features[0].rows.source.name()?.key(), outcome.source_version)].into(),
             ..RefreshResult::idle(table.record.name.clone(), outcome.strategy, outcome.reason)
         })
     }

@@ -65,7 +65,7 @@ impl Workspace {
             Err(Error::NotFound(_)) => return Ok(None),
             table => table?,
         };
-        let source = table.features[0].rows.source.table()?;
+        let source = table.features[0].rows.source.name()?;
         let source_is_view =
             || self.registry.read(|session| session.table(&source)).is_ok_and(|source| source.kind == TableKind::View);
         if !views_are_ready && source_is_view() {
@@ -100,7 +100,7 @@ impl Workspace {
             Trigger::CronSchedule { quartz_cron_expression: Some(expression), timezone_id, .. } => {
                 next_firing(expression, timezone_id, last)?.is_some_and(|firing| firing <= now)
             }
-            Trigger::CronSchedule { .. } => has_work,
+            Trigger::CronSchedule { .. } | Trigger::StreamingMode => has_work,
             Trigger::TableTrigger => {
                 let is_throttled = throttle(&table.features).is_some_and(|throttle| now < last + throttle);
                 !is_throttled

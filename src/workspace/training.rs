@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Workspace;
 use super::features::check_count;
 use crate::columns::{Frame, schema_json};
-use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, PythonFunction, TableSource, same_name};
+use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, Origin, PythonFunction, TableSource, same_name};
 use crate::delta::Table;
 use crate::error::{Result, listed, refuse};
 use crate::job::Job;
@@ -43,7 +43,8 @@ impl<'a> Pinning<'a> {
 
 impl Catalog for Pinning<'_> {
     fn source(&mut self, rows: &KeyedSource) -> Result<EventSource> {
-        EventSource::new(SourceRows::new(self.table(&rows.source.table()?)?, &rows.source, self.now)?, rows)
+        let table = self.table(&self.workspace.table_under(&rows.source)?)?;
+        EventSource::new(SourceRows::new(table, &rows.source, self.now)?, rows)
     }
 
     fn function(&mut self, name: &FullName) -> Result<PythonFunction> {
@@ -51,9 +52,9 @@ impl Catalog for Pinning<'_> {
     }
 
     fn stored(&mut self, feature: &Feature) -> Result<Option<StoredFeature>> {
-        let Some(name) = feature.full_name.as_ref().filter(|_| self.materialized != Materialized::Never) else {
-            return Ok(None);
-        };
+        // A stream feature's offline table holds states, not values.
+        let is_read = self.materialized != Materialized::Never && feature.stream().is_none();
+        let Some(name) = feature.full_name.as_ref().filter(|_| is_read) else { return Ok(None) };
         let materialization = self.workspace.registry.read(|session| {
             // The name may have been given to another definition since.
             let is_registered = session.find_feature(name)?.is_some_and(|record| record.feature.is_same_as(feature));
@@ -128,7 +129,9 @@ impl Workspace {
         let features = self.definitions(features)?;
         let unfit = listed(features.iter().filter(|feature| feature.on_table().is_err()).map(Feature::label));
         if !unfit.is_empty() {
-            refuse!("compute_features takes features that read a table, and not {unfit}; use `create_training_set`");
+            refuse!(
+                "compute_features takes features that read a table or a stream, and not {unfit}; use `create_training_set`"
+            );
         }
         let bounds = start.unwrap_or(Micros::MIN)..end.unwrap_or(Micros::MAX);
         if bounds.is_empty() {
@@ -140,8 +143,16 @@ impl Workspace {
             .load(&job.part(0.5))
     }
 
+    /// The source's own table, or its stream's ingestion table.
+    fn table_under(&self, source: &TableSource) -> Result<FullName> {
+        match source.stream() {
+            Some(stream) => self.registry.read(|session| session.stream(&stream))?.ingestion_table(),
+            None => source.name(),
+        }
+    }
+
     pub(super) fn source_rows(&self, source: &TableSource, job: &Job) -> Result<SourceRows> {
-        SourceRows::new(Arc::new(self.open_table(&source.table()?, None)?), source, job.now())
+        SourceRows::new(Arc::new(self.open_table(&self.table_under(source)?, None)?), source, job.now())
     }
 
     pub fn read_source(&self, source: &TableSource, job: &Job) -> Result<Frame> {
@@ -153,9 +164,11 @@ impl Workspace {
         let query = parse_source_query(query)?;
         let (catalog, schema) = query.table.namespace().split_once('.').unwrap_or_default();
         let mut source = TableSource {
-            catalog_name: catalog.to_owned(),
-            schema_name: schema.to_owned(),
-            table_name: query.table.object().to_owned(),
+            origin: Origin::Table {
+                catalog_name: catalog.to_owned(),
+                schema_name: schema.to_owned(),
+                table_name: query.table.object().to_owned(),
+            },
             filter_condition: query.filter,
             transformation_sql: query.transformation,
             dataframe_schema: None,

@@ -9,6 +9,7 @@ from transom.entities._materialization import (
     OfflineStoreConfig,
     RefreshResult,
     RefreshStrategy,
+    StreamingMode,
     TableTrigger,
     Trigger,
 )
@@ -40,8 +41,9 @@ from transom.entities._sources import (
     RequestSource,
     ScalarDataType,
     SourceLateness,
+    StreamSource,
 )
-from transom.entities._windows import RollingWindow, SlidingWindow, TimeWindow, TumblingWindow
+from transom.entities._windows import RollingWindow, SawtoothWindow, SlidingWindow, TimeWindow, TumblingWindow
 
 __all__ = [
     "AggregationFunction",
@@ -79,11 +81,14 @@ __all__ = [
     "RefreshStrategy",
     "RequestSource",
     "RollingWindow",
+    "SawtoothWindow",
     "ScalarDataType",
     "SlidingWindow",
     "SourceLateness",
     "StddevPop",
     "StddevSamp",
+    "StreamSource",
+    "StreamingMode",
     "Sum",
     "TableTrigger",
     "TimeWindow",

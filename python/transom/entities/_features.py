@@ -24,7 +24,7 @@ class AggregationFunction(Definition):
 
 @dataclass(frozen=True, repr=False)
 class ColumnSelection(Definition):
-    """A table column's latest non-null value, however old; or a request column as it is."""
+    """A column's latest non-null value, however old; or a request column as it is."""
 
     _role = "function"
 

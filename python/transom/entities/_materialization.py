@@ -43,6 +43,10 @@ class TableTrigger(Trigger):
     """Runs are due after a commit to the source."""
 
 
+class StreamingMode(Trigger):
+    """Features of a `StreamSource` follow its events as they arrive."""
+
+
 @dataclass(frozen=True)
 class MaterializedFeature:
     """One feature in one store.

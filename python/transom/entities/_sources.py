@@ -51,6 +51,24 @@ class DeltaTableSource(DataSource):
         return load(_current.client()._core.source_from_sql(checked_value("sql", sql, str)), DeltaTableSource)
 
 
+@dataclass(frozen=True, repr=False)
+class StreamSource(DataSource):
+    """A stream's messages, as rows with `key` and `value` structs. The other arguments are `DeltaTableSource`'s.
+
+    Definitions name a field by its path, `value.amount`. Label frames, lookups and generated names use its leaf.
+    """
+
+    full_name: str
+    filter_condition: str | None = None
+    transformation_sql: str | None = None
+    dataframe_schema: str | None = None
+    lateness: SourceLateness | None = None
+
+    def to_dataframe(self) -> DataFrame:
+        """The source's rows so far, from the stream's ingestion table, through the most recently made client."""
+        return DataFrame(_current.client()._core.read_source(dumps(self)))
+
+
 class ScalarDataType(Choice):
     INTEGER = "INTEGER"
     FLOAT = "FLOAT"

@@ -48,3 +48,13 @@ class SlidingWindow(TimeWindow):
     delay: timedelta | None = None
     offset: timedelta | None = None
     start_time: datetime | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class SawtoothWindow(TimeWindow):
+    """A window of more than two days on a stream. It ends at the very time asked about, and starts at a midnight.
+
+    Each day at 18:00, its start moves to the midnight at or before that day's own midnight less `window_duration`.
+    """
+
+    window_duration: timedelta
