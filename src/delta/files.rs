@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::Table;
 use super::recent::Recent;
 use super::schema::stored_name;
+use super::schema::struct_fields;
 use super::stats::time_bounds;
 use super::table::{engine, folder_url};
 use crate::columns::{conform, micros};
@@ -133,13 +134,23 @@ impl Table {
         }
     }
 
-    /// A range that holds every value of the timestamp column `column` in `file`. It is wide if nothing is known.
-    pub fn time_bounds(&self, file: &DataFile, column: usize) -> Result<Range<Micros>> {
+    /// A range that holds every value of a timestamp column, or of the field at `inner` in a column, in `file`. It is
+    /// wide if nothing is known.
+    pub fn time_bounds(&self, file: &DataFile, column: usize, inner: &[usize]) -> Result<Range<Micros>> {
         let field = &self.stored[column];
         if self.is_partition_column(field) {
             let value = micros(&self.partition_value(file, field)?).iter().next().flatten();
             return Ok(value.map_or(0..0, |time| time..time + 1));
         }
-        Ok(time_bounds(file.stats.as_deref(), stored_name(field)))
+        let path: Vec<&str> = self.stored_path(column, inner).map(stored_name).collect();
+        Ok(time_bounds(file.stats.as_deref(), &path))
+    }
+
+    /// A column, then the field at each of `inner` in the struct before it.
+    pub(super) fn stored_path(&self, column: usize, inner: &[usize]) -> impl Iterator<Item = &Field> {
+        let mut inner = inner.iter();
+        std::iter::successors(Some(self.stored[column].as_ref()), move |parent| {
+            Some(struct_fields(parent)?.get(*inner.next()?)?.as_ref())
+        })
     }
 }

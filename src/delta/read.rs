@@ -11,6 +11,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::basic::Type as PhysicalType;
 
 use super::open_file::OpenFile;
+use super::schema::struct_fields;
 use super::stats::integer_bounds;
 use super::{DataFile, Table};
 use crate::columns::{Frame, find_stored, plain_fields};
@@ -25,6 +26,8 @@ const BATCH_ROWS: usize = 1 << 16;
 #[derive(Clone, Copy)]
 pub struct TimeFilter<'a> {
     pub column: usize,
+    /// If the timestamp is a field inside `column`: its position in each struct on the way.
+    pub inner: &'a [usize],
     pub times: &'a Intervals,
 }
 
@@ -61,7 +64,7 @@ impl Table {
         let mut matching = Vec::new();
         for file in files {
             match filter {
-                Some(filter) if !filter.times.overlaps(&self.time_bounds(file, filter.column)?) => {}
+                Some(filter) if !filter.times.overlaps(&self.time_bounds(file, filter.column, filter.inner)?) => {}
                 _ => matching.push(file),
             }
         }
@@ -123,15 +126,19 @@ impl Scan<'_> {
     }
 
     fn may_match(&self, footer: &ArrowReaderMetadata, group: usize) -> bool {
-        let Some(filter) = self.filter else { return true };
+        let is_in_file = |filter: &TimeFilter| !self.table.is_partition_column(&self.table.stored[filter.column]);
+        let Some(filter) = self.filter.filter(is_in_file) else { return true };
         let bounds = || {
-            let field = &self.table.stored[filter.column];
-            let root =
-                find_stored(footer.schema().fields(), field).filter(|_| !self.table.is_partition_column(field))?;
-            let schema = footer.parquet_schema();
-            let leaf = (0..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == root)?;
+            let mut path: Vec<&Field> = Vec::new();
+            for wanted in self.table.stored_path(filter.column, filter.inner) {
+                let fields = path.last().map_or(Some(footer.schema().fields()), |parent| struct_fields(parent))?;
+                path.push(&fields[find_stored(fields, wanted)?]);
+            }
+            let names = || path.iter().map(|field| field.name());
+            let leaves = footer.parquet_schema().columns();
+            let leaf = leaves.iter().position(|leaf| leaf.path().parts().iter().eq(names()))?;
             let (least, greatest) = integer_bounds(footer.metadata().row_group(group).column(leaf).statistics()?)?;
-            match footer.schema().field(root).data_type() {
+            match path.last()?.data_type() {
                 DataType::Timestamp(TimeUnit::Millisecond, _) => {
                     Some((least.saturating_mul(1000), greatest.saturating_mul(1000)))
                 }

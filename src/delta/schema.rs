@@ -48,6 +48,10 @@ pub fn stored_name(field: &Field) -> &str {
     field.metadata().get(STORED_NAME).unwrap_or(field.name())
 }
 
+pub(super) fn struct_fields(field: &Field) -> Option<&Fields> {
+    if let DataType::Struct(fields) = field.data_type() { Some(fields) } else { None }
+}
+
 /// The fields that Spark's `StructType` JSON describes.
 pub fn parse_schema(json: &str) -> Result<Fields> {
     match serde_json::from_str(json) {

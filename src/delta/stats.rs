@@ -2,19 +2,20 @@
 
 use std::ops::Range;
 
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, Field, Fields};
 use chrono::{DateTime, NaiveDateTime, SecondsFormat};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::schema::struct_fields;
 use crate::time::{CALENDAR, DAY, Micros};
 
-/// A range that holds every value of a timestamp column, given a file's statistics.
-pub fn time_bounds(stats: Option<&str>, column: &str) -> Range<Micros> {
+/// A range that holds every value of the timestamp at `path`, given a file's statistics.
+pub fn time_bounds(stats: Option<&str>, path: &[&str]) -> Range<Micros> {
     let stats: Value = stats.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let bound = |kind: &str| {
-        let text = stats[kind][column].as_str()?;
+        let text = path.iter().fold(&stats[kind], |parent, name| &parent[name]).as_str()?;
         let zoned = DateTime::parse_from_rfc3339(text).map(|time| time.naive_utc());
         let time = zoned.or_else(|_| text.replace(' ', "T").parse::<NaiveDateTime>()).ok()?;
         Some(time.and_utc().timestamp_micros())
@@ -35,25 +36,41 @@ pub fn integer_bounds(statistics: &Statistics) -> Option<(i64, i64)> {
 
 /// A written file's statistics. Only integers, dates and timestamps get bounds: theirs are short and exact.
 pub fn describe(fields: &Fields, footer: &ParquetMetaData) -> String {
-    let (mut least, mut greatest, mut nulls) = (Map::new(), Map::new(), Map::new());
+    let (mut least, mut greatest, mut nulls) = (json!({}), json!({}), json!({}));
     let schema = footer.file_metadata().schema_descr();
     for leaf in 0..schema.num_columns() {
-        let field = &fields[schema.get_column_root_idx(leaf)];
+        let Some(path) = path_to(&fields[schema.get_column_root_idx(leaf)], &schema.column(leaf).path().parts()[1..])
+        else {
+            continue;
+        };
+        let field = path[path.len() - 1];
+        let record = |stats: &mut Value, value: Value| {
+            *path.iter().fold(stats, |parent, field| &mut parent[field.name()]) = value;
+        };
         let chunks: Option<Vec<&Statistics>> =
             footer.row_groups().iter().map(|group| group.column(leaf).statistics()).collect();
         let Some(chunks) = chunks.filter(|_| !field.data_type().is_nested()) else { continue };
         if let Some(count) = chunks.iter().map(|chunk| chunk.null_count_opt()).sum::<Option<u64>>() {
-            nulls.insert(field.name().clone(), count.into());
+            record(&mut nulls, count.into());
         }
         let bounds = chunks.into_iter().filter_map(integer_bounds).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         let as_json = |value| bound_json(field.data_type(), value);
         if let Some((Some(low), Some(high))) = bounds.map(|(low, high)| (as_json(low), as_json(high))) {
-            least.insert(field.name().clone(), low);
-            greatest.insert(field.name().clone(), high);
+            record(&mut least, low);
+            record(&mut greatest, high);
         }
     }
     let rows = footer.file_metadata().num_rows();
     json!({"numRecords": rows, "minValues": least, "maxValues": greatest, "nullCount": nulls}).to_string()
+}
+
+/// A column, then the fields that `names` lead through, unless a list or a map is on the way.
+fn path_to<'a>(column: &'a Field, names: &[String]) -> Option<Vec<&'a Field>> {
+    let mut path = vec![column];
+    for name in names {
+        path.push(struct_fields(path.last()?)?.find(name)?.1);
+    }
+    Some(path)
 }
 
 fn bound_json(data_type: &DataType, value: i64) -> Option<Value> {

@@ -96,7 +96,7 @@ impl Current {
         let times = stamp.map(|stamp| Intervals::from(stamp..stamp + 1));
         let filter = times
             .as_ref()
-            .map(|times| find(&features[0].rows.time).map(|column| TimeFilter { column, times }))
+            .map(|times| find(&features[0].rows.time).map(|column| TimeFilter { column, inner: &[], times }))
             .transpose()?;
         let read: Vec<usize> = columns.iter().copied().chain(filter.map(|filter| filter.column)).collect();
         let mut batches = Vec::new();

@@ -144,7 +144,7 @@ impl Run<'_> {
         let columns =
             self.schema.fields().iter().map(|field| find_column(table.fields(), field.name(), "the offline table"));
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        let filter = TimeFilter { column: columns[key_count], times: &stamps };
+        let filter = TimeFilter { column: columns[key_count], inner: &[], times: &stamps };
         table.scan(self.stored.files(slices, &wanted), &columns, Some(filter))?.run(job, |_, batch| {
             let widened = batch
                 .columns()

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::{EventSource, SourceVersion};
 use crate::columns::{any_null, micros};
-use crate::delta::{DataFile, FileChange, TimeFilter};
+use crate::delta::{DataFile, FileChange};
 use crate::error::{Error, Result};
 use crate::intervals::Intervals;
 use crate::job::Job;
@@ -62,7 +62,7 @@ impl EventSource {
         };
         let (sums, unknown) = (Mutex::new(Sums::default()), Mutex::new(Vec::new()));
         parallel(&files, |(file, count)| {
-            let bounds = self.stored_time().and_then(|time| self.rows.table.time_bounds(file, time).ok());
+            let bounds = self.time_bounds(file).ok();
             let within = bounds.map_or_else(|| times.clone(), |bounds| times.within(bounds).collect());
             match (!within.is_empty()).then(|| comparison.sums_of(file, job)) {
                 None => {}
@@ -93,7 +93,7 @@ fn add(total: &mut Sums, more: Sums, count: i64) {
 
 impl Comparison<'_> {
     fn sums_of(&self, file: &DataFile, job: &Job) -> Result<Sums> {
-        let filter = self.source.stored_time().map(|column| TimeFilter { column, times: self.times });
+        let filter = self.source.time_filter(self.times);
         self.source.opened.lock().insert(file.path.clone());
         let sums = Mutex::new(Sums::default());
         self.source.rows.table.scan([file], self.evaluator.inputs(), filter)?.run(&job.part(0.0), |_, batch| {

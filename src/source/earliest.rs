@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{EventSource, SourceVersion};
 use crate::columns::{any_null, micros};
-use crate::delta::{DataFile, TimeFilter};
+use crate::delta::DataFile;
 use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::job::Job;
@@ -55,8 +55,7 @@ impl EventSource {
         let table = &self.rows.table;
         let mut candidates = Vec::new();
         for file in table.files()?.iter().filter(|file| best.is_none_or(|(_, known)| !std::ptr::eq(known, *file))) {
-            let bounds =
-                self.stored_time().map_or(Ok(Micros::MIN..Micros::MAX), |time| table.time_bounds(file, time))?;
+            let bounds = self.time_bounds(file)?;
             candidates.extend((bounds.end > from).then_some((bounds.start, file)));
         }
         // Statistics give only a bound: they are cut to milliseconds, and count deleted and keyless rows.
@@ -83,10 +82,10 @@ impl EventSource {
     ) -> Result<Option<(Micros, &'a DataFile)>> {
         let program = &self.rows.program;
         let outputs = [&[self.time], &self.keys[..]].concat();
-        let evaluator = self.stored_time().is_none().then(|| program.evaluator(&outputs)).transpose()?;
+        let evaluator = program.stored_column(self.time).is_none().then(|| program.evaluator(&outputs)).transpose()?;
         let stored: Vec<usize> = outputs.iter().filter_map(|&output| program.stored_column(output)).collect();
         let columns = evaluator.as_ref().map_or(&stored[..], |evaluator| evaluator.inputs());
-        let filter = self.stored_time().map(|column| TimeFilter { column, times: &times });
+        let filter = self.time_filter(&times);
         let scan = self.rows.table.scan(files.iter().copied(), columns, filter)?;
         self.opened.lock().extend(scan.files.iter().map(|file| file.path.clone()));
         let found = Mutex::new(Vec::new());

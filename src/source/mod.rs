@@ -7,6 +7,7 @@ mod read;
 mod rows;
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
@@ -21,9 +22,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::columns::{any_null, micros, type_name};
 use crate::definition::{KeyedSource, TableFeature};
+use crate::delta::{DataFile, TimeFilter};
 use crate::error::{Context, Result, refuse};
 use crate::intervals::Intervals;
 use crate::sql::RowEvaluator;
+use crate::time::Micros;
 
 /// Identifies the rows that were read.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -91,9 +94,19 @@ impl EventSource {
         &self.rows.program.fields()[column]
     }
 
-    /// The table's column that is the time column, unless the source computes it.
-    fn stored_time(&self) -> Option<usize> {
-        self.rows.program.stored_column(self.time)
+    /// Leaves out what the table shows to be outside `times`, unless the source computes its time column.
+    fn time_filter<'a>(&'a self, times: &'a Intervals) -> Option<TimeFilter<'a>> {
+        self.stored_time().map(|(column, inner)| TimeFilter { column, inner, times })
+    }
+
+    /// A range that holds the time of every row in `file`.
+    fn time_bounds(&self, file: &DataFile) -> Result<Range<Micros>> {
+        let bounds = |(column, inner)| self.rows.table.time_bounds(file, column, inner);
+        self.stored_time().map_or(Ok(Micros::MIN..Micros::MAX), bounds)
+    }
+
+    fn stored_time(&self) -> Option<(usize, &[usize])> {
+        self.rows.program.stored_field(self.time)
     }
 
     /// Computes the keys, the time, then `inputs`.
@@ -104,10 +117,7 @@ impl EventSource {
     /// Runs `evaluator` on the table's columns. Rows that the table shows to be keyless or outside `times` are
     /// dropped first, so that SQL which fails on one of them fails no job, whichever file it shares.
     fn apply(&self, evaluator: &RowEvaluator, stored: &RecordBatch, times: &Intervals) -> Result<RecordBatch> {
-        let as_stored = |&output: &usize| {
-            let column = self.rows.program.stored_column(output)?;
-            Some(stored.column(evaluator.inputs().iter().position(|&input| input == column)?).clone())
-        };
+        let as_stored = |&output: &usize| evaluator.stored_values(stored, self.rows.program.stored_field(output)?);
         if !self.rows.has_sql {
             return evaluator.apply(stored);
         }

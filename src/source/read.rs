@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 
 use super::{EventSource, position_or_push};
 use crate::columns::{any_null, micros};
-use crate::delta::{DataFile, TimeFilter, WantedValues};
+use crate::delta::{DataFile, WantedValues};
 use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::job::Job;
@@ -29,7 +29,7 @@ impl EventSource {
     /// With `keys`, one array per key column, files that can hold none of them are left out.
     pub fn plan_read(&self, inputs: &[usize], times: Intervals, keys: Option<&[ArrayRef]>) -> Result<EventRead<'_>> {
         let (table, program) = (&self.rows.table, &self.rows.program);
-        let filter = self.stored_time().map(|column| TimeFilter { column, times: &times });
+        let filter = self.time_filter(&times);
         let mut files = if times.is_empty() { Vec::new() } else { table.files_matching(table.files()?, filter)? };
         for (&key, values) in self.keys.iter().zip(keys.unwrap_or_default()) {
             if let Some(column) = program.stored_column(key) {
@@ -93,13 +93,10 @@ pub fn read_together(reads: &[(&EventRead, &KeyCodec, &Buckets)], job: &Job) -> 
         read.source.opened.lock().extend(read.files.iter().map(|file| file.path.clone()));
     }
     let times = Intervals::union_of(reads.iter().map(|(read, ..)| &read.times));
-    let shared_time = first
-        .source
-        .stored_time()
-        .filter(|&time| reads.iter().all(|(read, ..)| read.source.stored_time() == Some(time)));
+    let shares_time = reads.iter().all(|(read, ..)| read.source.stored_time() == first.source.stored_time());
     let mut seen = HashSet::new();
     let files = reads.iter().flat_map(|(read, ..)| &read.files).copied().filter(|file| seen.insert(&file.path));
-    let scan = table.scan(files, &columns, shared_time.map(|column| TimeFilter { column, times: &times }))?;
+    let scan = table.scan(files, &columns, first.source.time_filter(&times).filter(|_| shares_time))?;
     scan.run(job, |(file, _), batch| {
         let mut takers =
             reads.iter().zip(&needs).filter(|(_, (_, paths))| paths.contains(scan.files[file].path.as_str()));

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
-use super::cast::cast;
+use super::cast::{cast, struct_field};
 use super::coerce::{holds, is_interval, key_and_value, map_of};
 use super::scope::{Named, Scope, field_of};
 use super::syntax::{Node, Parser};
@@ -124,6 +124,11 @@ impl RowProgram {
         self.outputs.get(output)?.0.as_column()
     }
 
+    /// The same, or a field inside a column, with its position in each struct on the way.
+    pub fn stored_field(&self, output: usize) -> Option<(usize, &[usize])> {
+        self.outputs.get(output)?.0.as_nested_column()
+    }
+
     /// Whether its rows can change with no commit, as with `current_date()`.
     pub fn reads_clock(&self) -> bool {
         self.outputs.iter().chain(&self.filter).any(|(value, _)| value.reads_clock)
@@ -172,6 +177,12 @@ impl RowEvaluator {
     /// The table's columns that `apply` takes, in order.
     pub fn inputs(&self) -> &[usize] {
         &self.inputs
+    }
+
+    /// The values of a [`RowProgram::stored_field`] in a batch of the inputs, with no SQL run.
+    pub fn stored_values(&self, batch: &RecordBatch, (column, inner): (usize, &[usize])) -> Option<ArrayRef> {
+        let column = batch.column(self.inputs.iter().position(|&input| input == column)?).clone();
+        inner.iter().try_fold(column, |parent, &position| struct_field(&parent, position).ok())
     }
 
     pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {

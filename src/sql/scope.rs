@@ -219,7 +219,7 @@ pub fn field_of(value: Typed, name: &str) -> Result<Typed> {
         DataType::Struct(fields) => {
             let position = find_column(fields, name, "the struct")?;
             let returns = fields[position].data_type().clone();
-            Typed::safe_kernel(vec![value], returns, move |value| struct_field(&value[0].values, position))
+            value.field(position, returns)
         }
         DataType::List(item) if let DataType::Struct(fields) = item.data_type() => {
             let position = find_column(fields, name, "the struct")?;

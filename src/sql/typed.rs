@@ -16,6 +16,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use super::cast::struct_field;
 use crate::columns::batch_of;
 use crate::error::{Error, Result, refuse};
 
@@ -46,6 +47,8 @@ pub struct Typed {
     pub failure: Option<Error>,
     pub nodes: usize,
     pub may_fail: bool,
+    /// If it is just a field inside a column: its position in each struct on the way.
+    inner: Vec<usize>,
     depth: usize,
 }
 
@@ -59,6 +62,7 @@ impl Typed {
             is_literal: false,
             failure: None,
             may_fail: false,
+            inner: Vec::new(),
             nodes: 1,
             depth: 1,
         }
@@ -86,6 +90,19 @@ impl Typed {
 
     pub fn as_column(&self) -> Option<usize> {
         self.reads.keys().next().copied().filter(|_| matches!(self.expr, Expr::Column(_)))
+    }
+
+    /// The column, and the way through its structs, if this is just a column or a field inside one.
+    pub fn as_nested_column(&self) -> Option<(usize, &[usize])> {
+        let column = if self.inner.is_empty() { self.as_column() } else { self.reads.keys().next().copied() };
+        Some((column?, &self.inner))
+    }
+
+    /// The field at `position` of a struct, whose type is `data_type`.
+    pub fn field(self, position: usize, data_type: DataType) -> Result<Self> {
+        let inner = self.as_nested_column().map(|(_, inner)| [inner, &[position]].concat()).unwrap_or_default();
+        let field = Self::safe_kernel(vec![self], data_type, move |value| struct_field(&value[0].values, position))?;
+        Ok(Self { inner, ..field })
     }
 
     /// One of DataFusion's own expressions, which fails on no value.

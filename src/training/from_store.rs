@@ -61,7 +61,7 @@ pub fn read_stored(labels: &Labels, reads: &[StoredRead], job: &Job) -> Result<V
     let key_count = rows.entity.len();
     let stamps = labels.spans(&asked).map(|times| timing.end_at(times.start).saturating_add(timing.lag)..times.end);
     let matches = Mutex::new(Vec::new());
-    let filter = TimeFilter { column: columns[key_count], times: &stamps };
+    let filter = TimeFilter { column: columns[key_count], inner: &[], times: &stamps };
     table.scan(table.files()?, &columns, Some(filter))?.run(job, |_, batch| {
         let stored_entities = entities.find(&labels.codec.encode(&batch.columns()[..key_count])?);
         let stamps = micros(batch.column(key_count));
