@@ -15,8 +15,7 @@ use serde_json::{Value, json};
 
 use super::Table;
 use super::recent::Recent;
-use super::schema::stored_name;
-use super::schema::struct_fields;
+use super::schema::{stored_name, struct_fields};
 use super::stats::time_bounds;
 use super::table::{engine, folder_url};
 use crate::columns::{conform, micros};
