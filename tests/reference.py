@@ -12,6 +12,9 @@ from dataclasses import dataclass
 from decimal import Decimal, localcontext
 from fractions import Fraction
 
+_HOUR = 3_600_000_000
+_DAY = 24 * _HOUR
+
 
 @dataclass(frozen=True)
 class Window:
@@ -43,6 +46,16 @@ class Window:
         if self.length is None or self.period is None:
             return True
         return earliest is not None and end >= self.floor(earliest) + self.length
+
+
+@dataclass(frozen=True)
+class Sawtooth(Window):
+    """It ends at any instant, and its start moves once a day."""
+
+    def holds(self, end, time):
+        today, time_of_day = divmod(end, _DAY)
+        anchor = today if time_of_day >= 18 * _HOUR else today - 1
+        return time < end and time // _DAY >= (anchor * _DAY - self.length) // _DAY
 
 
 @dataclass(frozen=True)

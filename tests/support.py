@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from reference import Definition, Source, Window
+from reference import Definition, Sawtooth, Source, Window
 
 from transom import FeatureEngineeringClient, entities
 
@@ -87,6 +87,8 @@ def table_source(name=SOURCE, **options):
 
 
 def _time_window(window):
+    if isinstance(window, Sawtooth):
+        return entities.SawtoothWindow(span(window.length))
     options = {"delay": span(window.delay) if window.delay else None, "start_time": at(window.start)}
     if window.period is None:
         return entities.RollingWindow(span(window.length), **options)
@@ -315,12 +317,14 @@ def _assert_cells(actual, expected, same):
     assert not wrong, f"{len(wrong)} values differ; (place, feature, actual, expected): {wrong[:5]}"
 
 
-def _close(actual, expected):
+def _close(actual, expected, tolerance):
     if isinstance(actual, list) and isinstance(expected, list):
-        return len(actual) == len(expected) and all(map(_close, actual, expected))
+        return len(actual) == len(expected) and all(
+            _close(*pair, tolerance) for pair in zip(actual, expected, strict=True)
+        )
     if isinstance(actual, float) and isinstance(expected, float):
         both_nan = math.isnan(actual) and math.isnan(expected)
-        return both_nan or math.isclose(actual, expected, rel_tol=1e-11, abs_tol=1e-11)
+        return both_nan or math.isclose(actual, expected, rel_tol=tolerance, abs_tol=tolerance)
     return actual == expected
 
 
@@ -332,9 +336,9 @@ def _identical(actual, expected):
     return actual == expected
 
 
-def assert_close(actual, expected):
+def assert_close(actual, expected, tolerance=1e-11):
     """An offline table or a training set equals the reference's, but for the rounding of floats."""
-    _assert_cells(actual, expected, _close)
+    _assert_cells(actual, expected, lambda *pair: _close(*pair, tolerance))
 
 
 def assert_identical(actual, expected):

@@ -11,12 +11,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from reference import Definition, Window
+from reference import Definition, Sawtooth, Window
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
+from stream_features import create_stream, on_stream, push
 from support import DAY, PEAK, SPEND, TIMESTAMP, at, daily_events, day, full_name, offline_config, raises_naming
 
 from transom.entities import (
@@ -113,6 +114,17 @@ def test_scoring_returns_the_input_the_features_and_the_prediction(fe):
     assert scored.select(df.column_names) == df
     assert scored["spend"].to_pylist() == SPENDS
     assert scored["prediction"].to_pylist() == pytest.approx([24, 48, 78, 114])
+
+
+def test_a_model_of_stream_features_takes_leaf_names_and_scores_the_latest_events(fe):
+    create_stream(fe)
+    push(fe, daily_events(range(10)))
+    data = training_set(fe, on_stream(Definition("recent_events", "Count", Sawtooth(3 * DAY))))
+    uri = log_function(fe, lambda table: table["recent_events"], data)
+    assert mlflow.models.get_model_info(uri).signature.inputs.required_input_names() == ["k"]
+    assert predictions(fe, uri) == [4, 4, 0, 0]
+    push(fe, daily_events([13, 19]))
+    assert predictions(fe, uri) == [4, 4, 1, 1]
 
 
 def test_every_kind_of_uri_loads(fe, tmp_path):
