@@ -80,6 +80,7 @@ def test_generated_names_use_the_leaf_on_a_stream_only(changes, name):
         (lambda: feature(entity=["key.id", "value.ID"]), ["key.id", "value.ID", "transformation_sql"]),
         (lambda: feature(entity=["key.ts"]), ["key.ts", "value.ts"]),
         (lambda: feature(Sum("value.")), ["`value.`"]),
+        (lambda: feature(Sum("value.`card.id`")), ["alias", "transformation_sql"]),
         (lambda: feature(function=CustomUDF("main.udfs.f", {"x": "value.x"})), ["CustomUDF", "not a StreamSource"]),
     ],
 )
@@ -115,6 +116,14 @@ def test_registering_checks_the_fields(ws, changes, words):
     create_stream(ws.fe, card=struct(country=STRING))
     with ws.refuses(ValueError, *words):
         ws.register(feature(**changes))
+
+
+def test_a_field_with_a_dot_in_its_name_is_no_path(ws):
+    create_stream(ws.fe, **{"card.id": STRING})
+    with ws.refuses(ValueError, "value.`card.id`"):
+        ws.register(feature(entity=["value.card.id"]))
+    source = StreamSource(STREAM, transformation_sql="value, value.`card.id` AS card_id")
+    assert ws.register(feature(source=source, entity=["card_id"])).is_registered
 
 
 def test_registering_needs_the_stream(ws):

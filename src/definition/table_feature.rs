@@ -61,10 +61,12 @@ impl TableFeature {
     fn check_on_stream(&self) -> Result<()> {
         let KeyedSource { source, entity, time } = &self.rows;
         let columns: Vec<&String> = entity.iter().chain([time]).collect();
-        if let Some(path) =
-            columns.iter().chain([&&self.operator.input]).find(|path| path.split('.').any(str::is_empty))
-        {
-            refuse!("`{path}` does not name a field of the stream: write it as `value.amount` or `key.id`");
+        let is_malformed = |path: &&&String| path.contains('`') || path.split('.').any(str::is_empty);
+        if let Some(path) = columns.iter().chain([&&self.operator.input]).find(is_malformed) {
+            refuse!(
+                "`{path}` does not name a field of the stream: write it as `value.amount`, with no quotes. A field \
+                 with a dot in its own name needs an alias from the source's transformation_sql"
+            );
         }
         for (position, path) in columns.iter().enumerate() {
             let leaf = source.short_name(path);

@@ -1,6 +1,6 @@
 //! How a definition names a source's columns: as they are for a table, and by a dotted path for a stream.
 
-use arrow::datatypes::Fields;
+use arrow::datatypes::{Field, Fields};
 
 use super::SourceRows;
 use crate::columns::find_column;
@@ -20,12 +20,16 @@ impl ColumnNames {
 
     /// Makes each field of a struct, at any depth, an output of the program.
     pub fn of_stream(rows: &mut SourceRows) -> Result<Self> {
-        let mut paths = rows.program.fields().to_vec();
+        let under = |prefix: &str, field: &Field| {
+            let quote = if field.name().contains('.') { "`" } else { "" };
+            field.clone().with_name(format!("{prefix}{quote}{}{quote}", field.name()))
+        };
+        let mut paths: Vec<Field> = rows.program.fields().iter().map(|field| under("", field)).collect();
         let mut parent = 0;
-        while let Some(path) = paths.get(parent).map(|field| field.name().clone()) {
+        while let Some(prefix) = paths.get(parent).map(|field| format!("{}.", field.name())) {
             rows.program.add_fields_of(parent)?;
             for child in &rows.program.fields()[paths.len()..] {
-                paths.push(child.as_ref().clone().with_name(format!("{path}.{}", child.name())).into());
+                paths.push(under(&prefix, child));
             }
             parent += 1;
         }
