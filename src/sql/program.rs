@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
-use super::cast::cast;
+use super::cast::{cast, struct_field};
 use super::coerce::{holds, is_interval, key_and_value, map_of};
-use super::scope::{Named, Scope};
+use super::scope::{Named, Scope, field_of};
 use super::syntax::{Node, Parser};
 use super::translate::{Translator, check_functions, quoted};
 use super::typed::{Columns, Compiled, Layout, Typed};
@@ -100,6 +100,20 @@ impl RowProgram {
         Ok(Self { fields, filter, outputs })
     }
 
+    /// Adds an output for each field of the struct `output`, under the field's own name. They are null where it is.
+    pub fn add_fields_of(&mut self, output: usize) -> Result<()> {
+        let (parent, label) = self.outputs[output].clone();
+        let DataType::Struct(children) = &parent.data_type else { return Ok(()) };
+        let mut fields = self.fields.to_vec();
+        for child in children {
+            let value = field_of(parent.clone(), child.name())?;
+            fields.push(Arc::new(Field::new(child.name(), value.data_type.clone(), true)));
+            self.outputs.push((value, label.clone()));
+        }
+        self.fields = fields.into();
+        Ok(())
+    }
+
     /// The output columns, in the types of `columns::canonical_type` (or a timestamp without zone).
     pub fn fields(&self) -> &Fields {
         &self.fields
@@ -108,6 +122,11 @@ impl RowProgram {
     /// The table's column, if `output` is just that column under any name.
     pub fn stored_column(&self, output: usize) -> Option<usize> {
         self.outputs.get(output)?.0.as_column()
+    }
+
+    /// The same, or a field inside a column, with its position in each struct on the way.
+    pub fn stored_field(&self, output: usize) -> Option<(usize, &[usize])> {
+        self.outputs.get(output)?.0.as_nested_column()
     }
 
     /// Whether its rows can change with no commit, as with `current_date()`.
@@ -158,6 +177,12 @@ impl RowEvaluator {
     /// The table's columns that `apply` takes, in order.
     pub fn inputs(&self) -> &[usize] {
         &self.inputs
+    }
+
+    /// The values of a [`RowProgram::stored_field`] in a batch of the inputs, with no SQL run.
+    pub fn stored_values(&self, batch: &RecordBatch, (column, inner): (usize, &[usize])) -> Option<ArrayRef> {
+        let column = batch.column(self.inputs.iter().position(|&input| input == column)?).clone();
+        inner.iter().try_fold(column, |parent, &position| struct_field(&parent, position).ok())
     }
 
     pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {

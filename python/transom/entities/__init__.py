@@ -9,6 +9,7 @@ from transom.entities._materialization import (
     OfflineStoreConfig,
     RefreshResult,
     RefreshStrategy,
+    StreamingMode,
     TableTrigger,
     Trigger,
 )
@@ -40,6 +41,7 @@ from transom.entities._sources import (
     RequestSource,
     ScalarDataType,
     SourceLateness,
+    StreamSource,
 )
 from transom.entities._streams import (
     DirectSchemas,
@@ -53,7 +55,7 @@ from transom.entities._streams import (
     Stream,
     StreamBackfillSource,
 )
-from transom.entities._windows import RollingWindow, SlidingWindow, TimeWindow, TumblingWindow
+from transom.entities._windows import RollingWindow, SawtoothWindow, SlidingWindow, TimeWindow, TumblingWindow
 
 __all__ = [
     "AggregationFunction",
@@ -98,6 +100,7 @@ __all__ = [
     "RefreshStrategy",
     "RequestSource",
     "RollingWindow",
+    "SawtoothWindow",
     "ScalarDataType",
     "SchemaConfig",
     "SlidingWindow",
@@ -106,6 +109,8 @@ __all__ = [
     "StddevSamp",
     "Stream",
     "StreamBackfillSource",
+    "StreamSource",
+    "StreamingMode",
     "Sum",
     "TableTrigger",
     "TimeWindow",
