@@ -22,6 +22,7 @@ mod serve;
 mod shuffle;
 mod source;
 mod sql;
+pub mod stream;
 mod time;
 mod training;
 pub mod window;

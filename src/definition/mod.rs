@@ -10,6 +10,7 @@ mod name;
 mod online;
 mod operator;
 mod source;
+mod stream;
 mod table_feature;
 mod trigger;
 mod udf;
@@ -25,9 +26,13 @@ pub use name::FullName;
 pub(crate) use name::{check_distinct, same_name};
 pub use online::{FeatureSpec, FeatureSpecRequest, OnlineStore, OnlineStoreConfig};
 pub use operator::{Operator, OperatorKind};
-pub use source::{FieldDefinition, ScalarDataType, Source, SourceLateness, TableSource};
+pub use source::{FieldDefinition, Origin, ScalarDataType, Source, SourceLateness, TableSource};
+pub use stream::{
+    DirectSchemas, IngestionConfig, IngestionDestination, KafkaConnectionConfig, KafkaOptions, KafkaStreamConfig,
+    KafkaSubscriptionMode, SchemaConfig, Stream, StreamBackfillSource,
+};
 pub use table_feature::{KeyedSource, TableFeature, Timing};
 pub use trigger::{CronScheduleMode, Trigger, next_firing};
 pub use udf::{Parameter, PythonFunction};
 pub use view::{Constraint, ViewBody, ViewDefinition, ViewSchedule};
-pub use window::{Window, WindowKind};
+pub use window::{Extent, Window, WindowKind};

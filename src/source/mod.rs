@@ -2,26 +2,31 @@
 
 mod changes;
 mod earliest;
+mod names;
 mod read;
 mod rows;
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field};
 pub use earliest::Earliest;
+use names::ColumnNames;
 use parking_lot::Mutex;
 pub use read::{EventRead, read_together};
 pub use rows::SourceRows;
 use serde::{Deserialize, Serialize};
 
-use crate::columns::{any_null, find_column, micros, type_name};
+use crate::columns::{any_null, micros, type_name};
 use crate::definition::{KeyedSource, TableFeature};
+use crate::delta::{DataFile, TimeFilter};
 use crate::error::{Context, Result, refuse};
 use crate::intervals::Intervals;
 use crate::sql::RowEvaluator;
+use crate::time::Micros;
 
 /// Identifies the rows that were read.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,39 +37,42 @@ pub struct SourceVersion {
 
 pub struct EventSource {
     pub rows: SourceRows,
+    names: ColumnNames,
     keys: Vec<usize>,
     time: usize,
     opened: Mutex<HashSet<String>>,
 }
 
 impl EventSource {
-    pub fn new(rows: SourceRows, definition: &KeyedSource) -> Result<Self> {
-        let find = |name: &String| find_column(rows.program.fields(), name, &rows.label);
+    pub fn new(mut rows: SourceRows, definition: &KeyedSource) -> Result<Self> {
+        let is_stream = definition.source.is_stream();
+        let names = if is_stream { ColumnNames::of_stream(&mut rows)? } else { ColumnNames::of_table(&rows) };
+        let find = |name: &String| names.find(name, &rows.label);
         let keys = definition.entity.iter().map(find).collect::<Result<Vec<_>>>()?;
         let time = find(&definition.time)?;
-        let source = Self { rows, keys, time, opened: Mutex::default() };
+        let source = Self { rows, names, keys, time, opened: Mutex::default() };
         source.check_types()?;
         Ok(source)
     }
 
     fn check_types(&self) -> Result<()> {
         let label = &self.rows.label;
-        for key in self.key_fields() {
-            let data_type = key.data_type();
+        for &key in &self.keys {
+            let data_type = self.field(key).data_type();
             if data_type.is_nested() || data_type.is_temporal() || data_type.is_null() {
                 refuse!(
                     "entity column `{}` of {label} is {}; a key must be a number, a string, a boolean or binary",
-                    key.name(),
+                    self.names.name_of(key),
                     type_name(data_type)
                 );
             }
         }
-        let name = self.time_field().name();
+        let (name, leaf) = (self.names.name_of(self.time), self.time_field().name());
         match self.time_field().data_type() {
             DataType::Timestamp(..) => Ok(()),
             other => refuse!(
                 "timeseries_column `{name}` of {label} is {}, and must be a timestamp. Convert it in the source's \
-                 transformation_sql, with `CAST({name} AS TIMESTAMP) AS {name}`",
+                 transformation_sql, with `CAST({name} AS TIMESTAMP) AS {leaf}`",
                 type_name(other)
             ),
         }
@@ -86,9 +94,19 @@ impl EventSource {
         &self.rows.program.fields()[column]
     }
 
-    /// The table's column that is the time column, unless the source computes it.
-    fn stored_time(&self) -> Option<usize> {
-        self.rows.program.stored_column(self.time)
+    /// Leaves out what the table shows to be outside `times`, unless the source computes its time column.
+    fn time_filter<'a>(&'a self, times: &'a Intervals) -> Option<TimeFilter<'a>> {
+        self.stored_time().map(|(column, inner)| TimeFilter { column, inner, times })
+    }
+
+    /// A range that holds the time of every row in `file`.
+    fn time_bounds(&self, file: &DataFile) -> Result<Range<Micros>> {
+        let bounds = |(column, inner)| self.rows.table.time_bounds(file, column, inner);
+        self.stored_time().map_or(Ok(Micros::MIN..Micros::MAX), bounds)
+    }
+
+    fn stored_time(&self) -> Option<(usize, &[usize])> {
+        self.rows.program.stored_field(self.time)
     }
 
     /// Computes the keys, the time, then `inputs`.
@@ -99,10 +117,7 @@ impl EventSource {
     /// Runs `evaluator` on the table's columns. Rows that the table shows to be keyless or outside `times` are
     /// dropped first, so that SQL which fails on one of them fails no job, whichever file it shares.
     fn apply(&self, evaluator: &RowEvaluator, stored: &RecordBatch, times: &Intervals) -> Result<RecordBatch> {
-        let as_stored = |&output: &usize| {
-            let column = self.rows.program.stored_column(output)?;
-            Some(stored.column(evaluator.inputs().iter().position(|&input| input == column)?).clone())
-        };
+        let as_stored = |&output: &usize| evaluator.stored_values(stored, self.rows.program.stored_field(output)?);
         if !self.rows.has_sql {
             return evaluator.apply(stored);
         }
@@ -118,7 +133,7 @@ impl EventSource {
     pub fn bind(&self, feature: &TableFeature) -> Result<(usize, DataType)> {
         let (input, label) = (&feature.operator.input, &self.rows.label);
         let subject = || format!("feature `{}`", feature.name);
-        let column = find_column(self.rows.program.fields(), input, label).context(subject)?;
+        let column = self.names.find(input, label).context(subject)?;
         let output = feature.operator.kind.output_type(self.field(column).data_type());
         Ok((column, output.context(|| format!("{}, over column `{input}` of {label}", subject()))?))
     }

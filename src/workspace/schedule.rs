@@ -69,7 +69,7 @@ impl Workspace {
             Err(Error::NotFound(_)) => return Ok(None),
             table => table?,
         };
-        let source = table.features[0].rows.source.table()?;
+        let source = table.features[0].rows.source.name()?;
         let source_is_view =
             || self.registry.read(|session| session.table(&source)).is_ok_and(|source| source.kind == TableKind::View);
         if !views_are_ready && source_is_view() {

@@ -1,0 +1,61 @@
+//! From a batch of raw messages to a stream's ingestion table, exactly once.
+
+mod column;
+mod history;
+mod identity;
+mod ingest;
+mod json;
+mod layout;
+mod rejects;
+mod scalar;
+mod seen;
+mod shape;
+mod state;
+
+use std::collections::BTreeMap;
+
+pub(crate) use history::copy_history;
+pub(crate) use ingest::Destination;
+pub(crate) use layout::Layout;
+pub(crate) use rejects::reject_fields;
+use serde::Serialize;
+pub(crate) use state::{State, create_table, is_stream_table};
+
+use crate::time::Micros;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Message<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: Option<Micros>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+}
+
+impl Message<'_> {
+    fn bytes(&self) -> usize {
+        [self.key, self.value].into_iter().flatten().map(<[u8]>::len).sum()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Kafka,
+    /// The messages have no topic, partition or offset.
+    Push,
+}
+
+/// The next offset to read, by topic and partition.
+pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
+
+/// What became of a batch. Messages below the committed offsets are in none of the counts.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Ingested {
+    pub accepted: u64,
+    pub rejected: u64,
+    pub duplicates: u64,
+    /// The table's, after the batch.
+    #[serde(skip)]
+    pub offsets: Offsets,
+}
