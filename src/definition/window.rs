@@ -80,7 +80,7 @@ pub(super) fn check_duration(role: &str, duration: Micros, least: Micros) -> Res
 }
 
 impl Window {
-    pub(super) const UP_TO_NOW: Self =
+    pub const UP_TO_NOW: Self =
         Self { kind: WindowKind::UpToNow, window_duration: None, delay: None, start_time: None };
 
     pub fn validate(&self) -> Result<()> {

@@ -53,7 +53,14 @@ impl Table {
             SNAPSHOTS.put(folder, snapshot.version(), snapshot.clone());
         }
         let stored = stored_fields(&snapshot.schema(), snapshot.table_configuration().column_mapping_mode())?;
-        Ok(Self { folder: folder.to_owned(), fields: plain_fields(&stored), stored, snapshot, files: OnceLock::new(), keeper: None })
+        Ok(Self {
+            folder: folder.to_owned(),
+            fields: plain_fields(&stored),
+            stored,
+            snapshot,
+            files: OnceLock::new(),
+            keeper: None,
+        })
     }
 
     /// Has a write that would change the columns refused, in the name of `keeper`.

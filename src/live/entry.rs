@@ -28,7 +28,10 @@ pub enum Kind {
     /// A summary that is all that remains of its events.
     Folded,
     /// A summary of the entries that a node holds.
-    Parent { node: u64, height: u8 },
+    Parent {
+        node: u64,
+        height: u8,
+    },
 }
 
 pub fn damaged() -> Error {

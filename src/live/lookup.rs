@@ -19,7 +19,8 @@ pub fn look_up(
     let keys: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
     let attempt = |layout: &Layout| {
         let positions = features.iter().map(|feature| layout.position(feature.name())).collect::<Option<Vec<_>>>();
-        let reading = positions.map_or(Ok(Reading::Absent), |positions| read(table, layout, &positions, &keys, job.now()));
+        let reading =
+            positions.map_or(Ok(Reading::Absent), |positions| read(table, layout, &positions, &keys, job.now()));
         reading.context(|| format!("`{}` in the online store `{}`", table.materialized, table.store_name))
     };
     let reading = match attempt(layout)? {

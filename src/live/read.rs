@@ -77,7 +77,13 @@ impl Walk<'_> {
     }
 
     /// Adds the fewest entries that hold exactly the events in `window`.
-    fn cover(&mut self, entries: &[Rc<Entry>], window: &Range<Micros>, part: usize, cover: &mut Entries) -> Result<bool> {
+    fn cover(
+        &mut self,
+        entries: &[Rc<Entry>],
+        window: &Range<Micros>,
+        part: usize,
+        cover: &mut Entries,
+    ) -> Result<bool> {
         let entries = &entries[entries.partition_point(|entry| entry.last < window.start)..];
         let entries = &entries[..entries.partition_point(|entry| entry.first < window.end)];
         let mut opened = Vec::new();

@@ -43,7 +43,8 @@ struct Row<'a> {
 impl Part {
     fn holds_list(self) -> bool {
         use OperatorKind::*;
-        self.operator.list_length().is_some() || matches!(self.operator, ApproxCountDistinct { .. } | ApproxPercentile { .. })
+        self.operator.list_length().is_some()
+            || matches!(self.operator, ApproxCountDistinct { .. } | ApproxPercentile { .. })
     }
 }
 
@@ -66,9 +67,15 @@ impl Layout {
                 (Last, value) => rows.push(row(entry.last, 0, value)),
                 (First | Min | Max, value) => rows.push(row(entry.first, 0, value)),
                 (_, Value::Null) => {}
-                (TotalState | MomentsState, state) => rows.push(Row { is_state: true, ..row(entry.first, 1 + index, state) }),
-                (Selection, Value::List(pair)) if let [Value::Time(time), value] = &pair[..] => rows.push(row(*time, 0, value)),
-                (_, Value::List(items)) => rows.extend(items.iter().zip(1..).map(|(item, place)| row(entry.first, place, item))),
+                (TotalState | MomentsState, state) => {
+                    rows.push(Row { is_state: true, ..row(entry.first, 1 + index, state) })
+                }
+                (Selection, Value::List(pair)) if let [Value::Time(time), value] = &pair[..] => {
+                    rows.push(row(*time, 0, value))
+                }
+                (_, Value::List(items)) => {
+                    rows.extend(items.iter().zip(1..).map(|(item, place)| row(entry.first, place, item)))
+                }
                 _ => return Err(damaged()),
             }
         }
@@ -77,17 +84,28 @@ impl Layout {
     }
 
     /// For each group of entries, `operator` over all their events. The part at `position` suffices in each.
-    pub(super) fn compute(&self, name: &str, operator: OperatorKind, position: usize, groups: &[&[Rc<Entry>]]) -> Result<Vec<Value>> {
+    pub(super) fn compute(
+        &self,
+        name: &str,
+        operator: OperatorKind,
+        position: usize,
+        groups: &[&[Rc<Entry>]],
+    ) -> Result<Vec<Value>> {
         let rows = groups.iter().map(|entries| self.rows(entries, position)).collect::<Result<Vec<_>>>()?;
         over_rows(name, operator, &rows, &self.input_types[self.parts[position].input])
     }
 
     /// For each group of entries, which has at least one, a summary of the kind that `kind_of` gives it.
-    pub(super) fn summarize(&self, groups: &[&[Rc<Entry>]], mut kind_of: impl FnMut(&[Rc<Entry>]) -> Kind) -> Result<Vec<Rc<Entry>>> {
+    pub(super) fn summarize(
+        &self,
+        groups: &[&[Rc<Entry>]],
+        mut kind_of: impl FnMut(&[Rc<Entry>]) -> Kind,
+    ) -> Result<Vec<Rc<Entry>>> {
         if groups.is_empty() {
             return Ok(Vec::new());
         }
-        let columns = (0..self.parts.len()).map(|position| self.part_of(groups, position)).collect::<Result<Vec<_>>>()?;
+        let columns =
+            (0..self.parts.len()).map(|position| self.part_of(groups, position)).collect::<Result<Vec<_>>>()?;
         let summary = |(index, entries): (usize, &&[Rc<Entry>])| {
             let first = entries.iter().map(|entry| entry.first).fold(Micros::MAX, Micros::min);
             let last = entries.iter().map(|entry| entry.last).fold(Micros::MIN, Micros::max);
@@ -99,7 +117,9 @@ impl Layout {
     fn part_of(&self, groups: &[&[Rc<Entry>]], position: usize) -> Result<Vec<Value>> {
         match self.parts[position].operator {
             OperatorKind::ApproxPercentile { .. } => Ok(vec![TOO_LONG; groups.len()]),
-            OperatorKind::ApproxCountDistinct { .. } => groups.iter().map(|entries| self.distinct_values(entries, position)).collect(),
+            OperatorKind::ApproxCountDistinct { .. } => {
+                groups.iter().map(|entries| self.distinct_values(entries, position)).collect()
+            }
             OperatorKind::Selection => self.latest_with_time(groups, position),
             operator => self.compute("", operator, position, groups),
         }
@@ -142,9 +162,12 @@ fn over_rows(name: &str, operator: OperatorKind, groups: &[Vec<Row>], input: &Da
     }
     let rows = || groups.iter().flatten();
     let values: Vec<&Value> = rows().map(|row| if row.is_state { &Value::Null } else { row.value }).collect();
-    let mut timeline = Timeline::new(Grouping::new(&owners, &times, groups.len()), &[Value::to_column(&values, input)?])?;
+    let mut timeline =
+        Timeline::new(Grouping::new(&owners, &times, groups.len()), &[Value::to_column(&values, input)?])?;
     if rows().any(|row| row.is_state) {
-        let state = |row: &Row<'_>| if let (true, Value::Bytes(state)) = (row.is_state, row.value) { Some(state.clone()) } else { None };
+        let state = |row: &Row<'_>| {
+            if let (true, Value::Bytes(state)) = (row.is_state, row.value) { Some(state.clone()) } else { None }
+        };
         timeline.inputs[0].carried = Some(rows().map(state).collect::<BinaryArray>());
     }
     let measure = Measure { name, input: 0, operator, shape: Shape::of(&Window::UP_TO_NOW), wanted: None };

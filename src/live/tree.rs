@@ -126,7 +126,9 @@ impl<'a> Forest<'a> {
         let mut kept = Vec::new();
         for entry in entries {
             match entry.kind {
-                Kind::Parent { node, .. } if entry.last >= cutoff || past.grain(entry.first) != past.grain(entry.last) => {
+                Kind::Parent { node, .. }
+                    if entry.last >= cutoff || past.grain(entry.first) != past.grain(entry.last) =>
+                {
                     let children = self.take(node)?;
                     kept.extend(self.expire(children, cutoff, past, gone)?);
                 }

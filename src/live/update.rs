@@ -73,7 +73,8 @@ pub fn catch_up(
         change.clear()?;
     }
     // Far from the ids of any state that had this name before.
-    let first_node = before.as_ref().map_or_else(|| uuid::Uuid::new_v4().as_u64_pair().0 >> 1, |before| before.next_node);
+    let first_node =
+        before.as_ref().map_or_else(|| uuid::Uuid::new_v4().as_u64_pair().0 >> 1, |before| before.next_node);
     let mut writer = Writer { forest: Forest::new(&layout, &mut *change, first_node), cutoffs, written: 0, job };
     (0..events.count).try_for_each(|bucket| writer.bucket(&events, bucket))?;
     writer.remove_expired(settled)?;
@@ -92,7 +93,9 @@ pub fn catch_up(
     change.commit(&serde_json::to_string(&header)?)?;
     Ok(match (before, added) {
         (_, Some(_)) => progress(RefreshStrategy::Incremental, "new events came, or old ones left", written, &source),
-        (Some(_), None) => progress(RefreshStrategy::Full, "the ingestion table was not only appended to", written, &source),
+        (Some(_), None) => {
+            progress(RefreshStrategy::Full, "the ingestion table was not only appended to", written, &source)
+        }
         (None, None) => progress(RefreshStrategy::Full, "the online state was built", written, &source),
     })
 }
@@ -104,7 +107,9 @@ fn record_failure(change: Box<dyn StateChange + '_>, before: Option<Header>, err
          so that it takes them, as with try_cast",
         error.cause()
     );
-    if let Some(Ok(header)) = before.map(|before| serde_json::to_string(&Header { failure: Some(cause.clone()), ..before })) {
+    if let Some(Ok(header)) =
+        before.map(|before| serde_json::to_string(&Header { failure: Some(cause.clone()), ..before }))
+    {
         // The cause of the first error is the one to report.
         let _ = change.commit(&header);
     }
@@ -151,7 +156,8 @@ struct Writer<'a> {
 impl Writer<'_> {
     /// A bucket that a busy key has made too large is taken in a stretch of time at once.
     fn bucket(&mut self, events: &SealedBuckets, bucket: usize) -> Result<()> {
-        let cuts: BTreeSet<Micros> = events.cuts(bucket, self.job)?.into_iter().chain([Micros::MIN, Micros::MAX]).collect();
+        let cuts: BTreeSet<Micros> =
+            events.cuts(bucket, self.job)?.into_iter().chain([Micros::MIN, Micros::MAX]).collect();
         for (&start, &end) in cuts.iter().zip(cuts.iter().skip(1)) {
             let mut entities = Entities::default();
             let loaded = events.load(bucket, Selection::Times(&(start..end).into()), &mut entities)?;
@@ -168,7 +174,9 @@ impl Writer<'_> {
                 Some((key, grouping.positions(entity).map(event).collect()))
             };
             for first in (0..grouping.entity_count()).step_by(ENTITIES_AT_ONCE) {
-                self.advance((first..grouping.entity_count().min(first + ENTITIES_AT_ONCE)).filter_map(of_entity).collect())?;
+                self.advance(
+                    (first..grouping.entity_count().min(first + ENTITIES_AT_ONCE)).filter_map(of_entity).collect(),
+                )?;
             }
         }
         self.job.advance(0.7 / events.count as f64);
@@ -191,7 +199,10 @@ impl Writer<'_> {
         let stored = self.forest.change.get(&entities.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>())?;
         let (mut put, mut gone) = (Vec::new(), Vec::new());
         for ((key, events), stored) in entities.into_iter().zip(stored) {
-            match Roots::decode(stored)?.advance(&events, self.cutoffs, &mut self.forest)?.encode(&key, self.forest.layout) {
+            match Roots::decode(stored)?
+                .advance(&events, self.cutoffs, &mut self.forest)?
+                .encode(&key, self.forest.layout)
+            {
                 Some(row) => put.push(row),
                 None => gone.push(key),
             }

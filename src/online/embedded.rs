@@ -14,8 +14,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
-use super::pool::Pool;
 use super::embedded_state::StateFile;
+use super::pool::Pool;
 use super::{Found, FoundState, Header, Publication, StateChange, Store};
 use crate::delta::sync_folder;
 use crate::error::{Context, Error, Result};

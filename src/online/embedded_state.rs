@@ -55,7 +55,8 @@ impl StateFile {
             idle.iter().rposition(|file| file.identity == identity).map(|position| idle.remove(position))
         };
         let connect = || {
-            let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+            let connection =
+                Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
             Ok(Self { identity, connection })
         };
@@ -81,7 +82,11 @@ impl StateFile {
     }
 
     fn run(&self, statement: &str) -> Result<()> {
-        self.connection.prepare_cached(statement).and_then(|mut statement| statement.execute([])).map(drop).map_err(failed)
+        self.connection
+            .prepare_cached(statement)
+            .and_then(|mut statement| statement.execute([]))
+            .map(drop)
+            .map_err(failed)
     }
 
     pub fn read(path: &Path, keys: &[&[u8]]) -> Result<Option<FoundState>> {
@@ -136,12 +141,15 @@ impl StateChange for StateFile {
     }
 
     fn due(&mut self, time: Micros, most: usize) -> Result<Vec<Vec<u8>>> {
-        let mut query = self.connection.prepare_cached("SELECT key FROM rows WHERE due <= ? LIMIT ?").map_err(failed)?;
+        let mut query =
+            self.connection.prepare_cached("SELECT key FROM rows WHERE due <= ? LIMIT ?").map_err(failed)?;
         query.query_map([time, most as i64], |row| row.get(0)).and_then(Iterator::collect).map_err(failed)
     }
 
     fn next_due(&mut self) -> Result<Option<Micros>> {
-        self.connection.query_row("SELECT min(due) FROM rows WHERE due IS NOT NULL", [], |row| row.get(0)).map_err(failed)
+        self.connection
+            .query_row("SELECT min(due) FROM rows WHERE due IS NOT NULL", [], |row| row.get(0))
+            .map_err(failed)
     }
 
     fn commit(self: Box<Self>, header: &str) -> Result<()> {

@@ -32,7 +32,13 @@ pub trait Lookups {
     /// Of a table of streaming features.
     fn layout_of(&self, table: &OnlineTable, job: &Job) -> Result<Layout>;
     /// From their source: for each of `features`, a value per entity at the job's time.
-    fn compute(&self, features: &[Feature], keys: &[Field], entities: &[Vec<Value>], job: &Job) -> Result<Vec<Vec<Value>>>;
+    fn compute(
+        &self,
+        features: &[Feature],
+        keys: &[Field],
+        entities: &[Vec<Value>],
+        job: &Job,
+    ) -> Result<Vec<Vec<Value>>>;
     fn interpreter(&self) -> Result<&dyn Interpreter>;
 }
 
@@ -170,7 +176,13 @@ impl OnlinePlan {
     }
 
     /// Has the next node computed from the state in `table`, and returns its type.
-    fn add_streaming(&mut self, feature: &Feature, table: OnlineTable, lookups: &dyn Lookups, job: &Job) -> Result<DataType> {
+    fn add_streaming(
+        &mut self,
+        feature: &Feature,
+        table: OnlineTable,
+        lookups: &dyn Lookups,
+        job: &Job,
+    ) -> Result<DataType> {
         self.needs_clock = true;
         let step = self.step_of(&table);
         if step == self.tables.len() {
@@ -179,8 +191,12 @@ impl OnlinePlan {
             self.tables.push(TableStep { table, keys, nodes: Vec::new(), live: Some((layout, Vec::new())) });
         }
         let TableStep { table, nodes, live, .. } = &mut self.tables[step];
-        let found = live.as_mut().and_then(|(layout, features)| Some((&layout.features[layout.position(feature.name())?], features)));
-        let Some((found, features)) = found else { refuse!("it is no longer in the online store `{}`", table.store_name) };
+        let found = live
+            .as_mut()
+            .and_then(|(layout, features)| Some((&layout.features[layout.position(feature.name())?], features)));
+        let Some((found, features)) = found else {
+            refuse!("it is no longer in the online store `{}`", table.store_name)
+        };
         nodes.push(self.nodes.len());
         features.push(feature.clone());
         Ok(found.output.clone())
@@ -245,7 +261,9 @@ impl OnlinePlan {
         let (entities, mut values): (Vec<_>, Vec<_>) =
             entities.into_iter().zip(values).filter(|(entity, _)| !entity.contains(&Value::Null)).unzip();
         if let Some((layout, features)) = &step.live {
-            for (&node, column) in step.nodes.iter().zip(live::look_up(&step.table, layout, features, &entities, lookups, job)?) {
+            for (&node, column) in
+                step.nodes.iter().zip(live::look_up(&step.table, layout, features, &entities, lookups, job)?)
+            {
                 values.iter_mut().zip(column).for_each(|(row, value)| row[node] = value);
             }
             return Ok(());

@@ -147,7 +147,11 @@ impl Postgres {
         // The lock keeps two first users from racing.
         let create = format!("BEGIN; SELECT pg_advisory_xact_lock(hashtext('transom_online')); {create}; COMMIT");
         self.with_client(TIMEOUT, async |client| {
-            if client.query_one(EXISTS, &[&table]).await?.try_get(0)? { Ok(()) } else { client.batch_execute(&create).await }
+            if client.query_one(EXISTS, &[&table]).await?.try_get(0)? {
+                Ok(())
+            } else {
+                client.batch_execute(&create).await
+            }
         })
     }
 
@@ -263,7 +267,10 @@ impl Store for Postgres {
         let claim = connection.and_then(|connection| {
             let (id, header) = within(&connection.runtime, postgres_state::DEADLINE, async {
                 // A writer that is paused must not hold the table for ever. One that is building reads for long.
-                connection.client.batch_execute("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15min'").await?;
+                connection
+                    .client
+                    .batch_execute("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15min'")
+                    .await?;
                 let claimed = connection.client.query_one(CLAIM, &[&self.name_of(table)]).await?;
                 Ok((claimed.try_get(0)?, claimed.try_get(1)?))
             })?;

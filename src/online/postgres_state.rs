@@ -34,7 +34,11 @@ impl Transaction<'_> {
         within(&self.connection.runtime, DEADLINE, self.connection.client.query_typed(statement, &parameters))
     }
 
-    fn column<T: for<'a> tokio_postgres::types::FromSql<'a>>(&self, query: &str, others: &[Parameter]) -> Result<Vec<T>> {
+    fn column<T: for<'a> tokio_postgres::types::FromSql<'a>>(
+        &self,
+        query: &str,
+        others: &[Parameter],
+    ) -> Result<Vec<T>> {
         let value = |row: &Row| row.try_get(0).map_err(|error| Error::Failed(error.to_string()));
         self.query(query, others)?.iter().map(value).collect()
     }
@@ -56,7 +60,8 @@ impl StateChange for Transaction<'_> {
                          ON CONFLICT (table_id, key) DO UPDATE SET value = excluded.value, due = excluded.due";
         let (keys, values, dues): (Vec<&[u8]>, Vec<&[u8]>, Vec<Option<Micros>>) =
             rows.iter().map(|row| (&row.key[..], &row.value[..], row.due)).collect();
-        self.query(statement, &[(&keys, Type::BYTEA_ARRAY), (&values, Type::BYTEA_ARRAY), (&dues, Type::INT8_ARRAY)]).map(drop)
+        self.query(statement, &[(&keys, Type::BYTEA_ARRAY), (&values, Type::BYTEA_ARRAY), (&dues, Type::INT8_ARRAY)])
+            .map(drop)
     }
 
     fn delete(&mut self, keys: &[Vec<u8>]) -> Result<()> {

@@ -162,7 +162,7 @@ impl WithAlgebra for Sweep<'_> {
             for &index in sharing {
                 let Measure { name, operator, wanted, .. } = &self.measures[index];
                 let values = match operator {
-                    OperatorKind::TotalState | OperatorKind::MomentsState => Ok(packed(&windows)),
+                    OperatorKind::TotalState | OperatorKind::MomentsState => Ok(packed::<A>(&windows)),
                     _ => algebra.finish(*operator, &windows, wanted.as_ref()),
                 }
                 .context(|| format!("feature `{name}`"))?;
@@ -173,13 +173,17 @@ impl WithAlgebra for Sweep<'_> {
     }
 }
 
-fn packed<S: Packed>(states: &[S]) -> ArrayRef {
-    let bytes = |state: &S| {
+/// Null for the state of no rows, which makes it blank in a table.
+fn packed<A: Algebra>(states: &[A::State]) -> ArrayRef {
+    let bytes = |state: &A::State| {
         let mut bytes = Vec::new();
         state.pack(&mut bytes);
         bytes
     };
-    std::sync::Arc::new(BinaryArray::from_iter_values(states.iter().map(bytes)))
+    let empty = bytes(&A::EMPTY);
+    std::sync::Arc::new(
+        states.iter().map(|state| Some(bytes(state)).filter(|bytes| *bytes != empty)).collect::<BinaryArray>(),
+    )
 }
 
 fn only_wanted(values: ArrayRef, wanted: Option<&NullBuffer>) -> Result<ArrayRef> {

@@ -56,7 +56,13 @@ impl Lookups for Sources<'_> {
         self.0.layout_of(table, job)
     }
 
-    fn compute(&self, features: &[Feature], keys: &[Field], entities: &[Vec<Value>], job: &Job) -> Result<Vec<Vec<Value>>> {
+    fn compute(
+        &self,
+        features: &[Feature],
+        keys: &[Field],
+        entities: &[Vec<Value>],
+        job: &Job,
+    ) -> Result<Vec<Vec<Value>>> {
         self.0.compute_now(features, keys, entities, job)
     }
 
@@ -176,7 +182,7 @@ fn columns_of(features: &[Feature]) -> Result<Vec<String>> {
     for feature in with_upstream(features)? {
         columns.push(feature.name().to_owned());
         if let Meaning::Table(definition) = feature.meaning()? {
-            columns.extend(definition.rows.key_names().chain([definition.rows.time_name()]).map(String::from));
+            columns.extend(definition.rows.key_names().into_iter().chain([definition.rows.time_name()]));
         } else if let crate::definition::Source::Request { schema } = &feature.source {
             columns.extend(schema.iter().map(|field| field.name.clone()));
         }

@@ -163,7 +163,11 @@ impl<'a> Order<'a> {
         let asked = resolve(session, &request.features)?;
         check_distinct("the names of the features", asked.iter().map(|asked| asked.name.object()))?;
         let storable = |asked: &Registered| {
-            asked.feature.on_table().ok().filter(|feature| feature.window.is_fixed() || keeps_latest(feature) || is_sawtooth(feature))
+            asked
+                .feature
+                .on_table()
+                .ok()
+                .filter(|feature| feature.window.is_fixed() || keeps_latest(feature) || is_sawtooth(feature))
         };
         let unfit = listed(asked.iter().filter(|asked| storable(asked).is_none()).map(|asked| &asked.name));
         let features: Vec<_> = asked.iter().filter_map(|asked| Some((asked.clone(), storable(asked)?))).collect();
@@ -171,7 +175,8 @@ impl<'a> Order<'a> {
             listed(features.iter().filter(|(_, feature)| is_named(feature)).map(|(asked, _)| &asked.name))
         };
         let (latest, fixed) = (named(&keeps_latest), named(&|feature| feature.window.is_fixed()));
-        let (streaming, batch) = (named(&|feature| feature.stream().is_some()), named(&|feature| feature.stream().is_none()));
+        let (streaming, batch) =
+            (named(&|feature| feature.stream().is_some()), named(&|feature| feature.stream().is_none()));
         let trigger = match &request.trigger {
             None if !streaming.is_empty() => Trigger::StreamingMode,
             None if fixed.is_empty() => Trigger::TableTrigger,
@@ -193,7 +198,11 @@ impl<'a> Order<'a> {
                 latest,
                 "leave out offline_config, and make a call of their own, for the features that go online only:",
             ),
-            (!on_commit && !is_streaming, named(&|feature| keeps_latest(feature) && feature.stream().is_none()), "the trigger must be TableTrigger for"),
+            (
+                !on_commit && !is_streaming,
+                named(&|feature| keeps_latest(feature) && feature.stream().is_none()),
+                "the trigger must be TableTrigger for",
+            ),
             (!is_streaming, streaming, "the trigger must be StreamingMode, in a call of their own, for"),
             (is_streaming, batch, "StreamingMode is for features on a stream, so make a call of their own for"),
             (on_commit, named(&is_short), "TableTrigger needs windows of at least 5 minutes, so use CronSchedule for"),
@@ -230,7 +239,10 @@ impl<'a> Order<'a> {
                     );
                 }
                 if is_sawtooth(feature) && (offline_config.is_none() || online_config.is_none()) {
-                    refuse!("feature `{}` has a sawtooth window, so it needs both offline_config and online_config", asked.name);
+                    refuse!(
+                        "feature `{}` has a sawtooth window, so it needs both offline_config and online_config",
+                        asked.name
+                    );
                 }
                 missing.push(position);
                 continue;

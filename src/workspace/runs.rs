@@ -68,7 +68,9 @@ impl Workspace {
         self.registry.read(|session| {
             let (record, sharing) = (session.table(name)?, session.materializations_in(name)?);
             let definition = |materialization: &Materialization| session.feature(&materialization.feature)?.on_table();
-            let repairs = sharing.iter().filter(|materialization| materialization.auto_backfill || materialization.trigger == Trigger::StreamingMode);
+            let repairs = sharing.iter().filter(|materialization| {
+                materialization.auto_backfill || materialization.trigger == Trigger::StreamingMode
+            });
             Ok(Materialized {
                 record,
                 features: sharing.iter().map(definition).collect::<Result<_>>()?,
@@ -131,7 +133,8 @@ impl Workspace {
         may_commit: &(dyn Fn() -> Result<()> + Sync),
         job: &Job,
     ) -> Result<Outcome> {
-        let daily: Vec<TableFeature> = features.iter().filter(|feature| feature.stream().is_some()).map(daily_state).collect();
+        let daily: Vec<TableFeature> =
+            features.iter().filter(|feature| feature.stream().is_some()).map(daily_state).collect();
         let features = if daily.is_empty() { features } else { &daily };
         let open_source = || self.open_source(&features[0].rows, job);
         let target = Target { folder: &self.folder_of(table), is_new, features, open_source: &open_source, may_commit };

@@ -115,7 +115,8 @@ impl Workspace {
             }
             Trigger::CronSchedule { .. } => has_work,
             Trigger::StreamingMode => {
-                let has_news = || Ok::<_, Error>(self.open_source(&table.features[0].rows, job)?.version() != summary.checked);
+                let has_news =
+                    || Ok::<_, Error>(self.open_source(&table.features[0].rows, job)?.version() != summary.checked);
                 return Ok(has_work || (now >= last + DAILY_STATE_THROTTLE && has_news()?));
             }
             Trigger::TableTrigger => {

@@ -21,7 +21,9 @@ impl Workspace {
     pub fn follow_stream(&self, stream: &FullName, job: &Job) -> Result<()> {
         let tables = self.registry.read(|session| {
             let mut following = Vec::new();
-            for record in session.materializations()?.into_iter().filter(|record| record.trigger == Trigger::StreamingMode) {
+            for record in
+                session.materializations()?.into_iter().filter(|record| record.trigger == Trigger::StreamingMode)
+            {
                 if session.feature(&record.feature)?.stream().as_ref() == Some(stream) {
                     following.push(record);
                 }
@@ -36,22 +38,32 @@ impl Workspace {
 
     pub(super) fn update_state(&self, (online, features): &Outlet, full: bool, job: &Job) -> Result<Progress> {
         let open_source = || self.open_source(&features[0].rows, job);
-        catch_up(online, features, &open_source, full, &self.folder, job).context(|| format!("online store `{}`", online.store_name))
+        catch_up(online, features, &open_source, full, &self.folder, job)
+            .context(|| format!("online store `{}`", online.store_name))
     }
 
     /// A run of the online state alone. With several stores, the result is that of the one that had most to do.
     pub(super) fn run_state(&self, table: &Materialized, full: bool, job: &Job) -> Result<RefreshResult> {
         let name = &table.record.name;
-        let runs: Vec<Result<Progress>> = self.outlets(name)?.iter().map(|outlet| self.update_state(outlet, full, job)).collect();
+        let runs: Vec<Result<Progress>> =
+            self.outlets(name)?.iter().map(|outlet| self.update_state(outlet, full, job)).collect();
         let runs = runs.into_iter().collect::<Result<Vec<_>>>().context(|| format!("updating `{name}`"))?;
         let Some(run) = runs.into_iter().max_by_key(|run| run.strategy as u8) else {
-            return Ok(RefreshResult::idle(name.clone(), RefreshStrategy::NoRefresh, "it is in no online store".into()));
+            return Ok(RefreshResult::idle(
+                name.clone(),
+                RefreshStrategy::NoRefresh,
+                "it is in no online store".into(),
+            ));
         };
         Ok(RefreshResult {
             rows_written: run.entities_written,
             source_files_read: run.source_files_read,
             source_version: run.source_version,
-            source_versions: table.features[0].stream().map(|stream| (stream.key(), run.source_version)).into_iter().collect(),
+            source_versions: table.features[0]
+                .stream()
+                .map(|stream| (stream.key(), run.source_version))
+                .into_iter()
+                .collect(),
             ..RefreshResult::idle(name.clone(), run.strategy, run.reason.into())
         })
     }
@@ -64,25 +76,36 @@ impl Workspace {
 
     pub(super) fn layout_of(&self, table: &OnlineTable, job: &Job) -> Result<Layout> {
         let outlets = self.outlets(&table.materialized)?;
-        let Some((_, features)) = outlets.iter().find(|(other, _)| same_name(&other.store_name, &table.store_name)) else {
+        let Some((_, features)) = outlets.iter().find(|(other, _)| same_name(&other.store_name, &table.store_name))
+        else {
             refuse!("it is no longer in the online store `{}`", table.store_name);
         };
         Layout::new(features, &self.open_source(&features[0].rows, job)?)
     }
 
     /// What a training set gives `entities` at the job's time: for each of `features`, a value per entity.
-    pub(super) fn compute_now(&self, features: &[Feature], keys: &[Field], entities: &[Vec<Value>], job: &Job) -> Result<Vec<Vec<Value>>> {
+    pub(super) fn compute_now(
+        &self,
+        features: &[Feature],
+        keys: &[Field],
+        entities: &[Vec<Value>],
+        job: &Job,
+    ) -> Result<Vec<Vec<Value>>> {
         let key_column = |(position, key): (usize, &Field)| {
-            let data_type = if key.data_type().is_integer() { &arrow::datatypes::DataType::Int64 } else { key.data_type() };
-            let column = Value::to_column(&entities.iter().map(|entity| &entity[position]).collect::<Vec<_>>(), data_type)?;
+            let data_type =
+                if key.data_type().is_integer() { &arrow::datatypes::DataType::Int64 } else { key.data_type() };
+            let column =
+                Value::to_column(&entities.iter().map(|entity| &entity[position]).collect::<Vec<_>>(), data_type)?;
             Ok::<_, Error>((key.name().clone(), column))
         };
         let mut columns = keys.iter().enumerate().map(key_column).collect::<Result<Vec<_>>>()?;
         let times: ArrayRef = Arc::new(TimestampMicrosecondArray::from_value(job.now(), entities.len()));
-        columns.push((features[0].on_table()?.rows.time_name().to_owned(), times));
+        columns.push((features[0].on_table()?.rows.time_name(), times));
         let graph = Graph::new(features, &mut Pinning::new(self, Stored::Never, job))?;
         let shaping = Shaping { label: &[], exclude_columns: &[], overrides: false };
-        let frame = self.bind_frame(RecordBatch::try_from_iter(columns)?.into(), features.to_vec(), graph, shaping)?.load(job)?;
+        let frame = self
+            .bind_frame(RecordBatch::try_from_iter(columns)?.into(), features.to_vec(), graph, shaping)?
+            .load(job)?;
         let added = frame.schema.fields().iter().enumerate().skip(keys.len() + 1);
         added.map(|(column, field)| Value::from_column(&frame.column_as(column, field.data_type())?)).collect()
     }

@@ -71,12 +71,7 @@ impl Workspace {
         Ok(is_created)
     }
 
-    fn claim(
-        &self,
-        name: FullName,
-        fields: &Fields,
-        check: impl Fn(&Table) -> Result<()>,
-    ) -> Result<Claim> {
+    fn claim(&self, name: FullName, fields: &Fields, check: impl Fn(&Table) -> Result<()>) -> Result<Claim> {
         let Some(record) = self.registry.read(|session| session.find_table(&name))? else {
             let table = self.new_table(name, TableKind::Managed)?;
             create_table(&table.folder, fields)?;
@@ -153,15 +148,12 @@ impl Workspace {
         let destination = self.destination(&stream)?;
         let ingested = destination.ingest(&Layout::of(&stream)?, messages, Origin::Push, job);
         let ingested = ingested.context(|| format!("stream `{}`", stream.name))?;
-        self.follow_stream(&stream.name, job)?;
+        let followed = self.follow_stream(&stream.name, job);
         // The push has succeeded, and what is not tidied now will be next time.
         let _ = destination.tidy(job);
-        Ok(ingested)
-    }
-
-    /// Brings what is derived from the stream up to its ingestion table.
-    fn follow_stream(&self, _stream: &FullName, _job: &Job) -> Result<()> {
-        Ok(())
+        followed
+            .map(|()| ingested)
+            .context(|| "the records were stored, so do not push them again; but online features are behind")
     }
 }
 

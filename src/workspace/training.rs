@@ -96,7 +96,13 @@ impl Workspace {
         features.iter().map(definition).collect()
     }
 
-    fn bind_frame(&self, frame: Frame, features: Vec<Feature>, graph: Graph, shaping: Shaping) -> Result<TrainingSet> {
+    pub(super) fn bind_frame(
+        &self,
+        frame: Frame,
+        features: Vec<Feature>,
+        graph: Graph,
+        shaping: Shaping,
+    ) -> Result<TrainingSet> {
         TrainingSet::new(frame, features, graph, shaping, self.interpreter()?.clone(), self.folder.clone())
     }
 
