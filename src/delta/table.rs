@@ -53,12 +53,23 @@ impl Table {
             SNAPSHOTS.put(folder, snapshot.version(), snapshot.clone());
         }
         let stored = stored_fields(&snapshot.schema(), snapshot.table_configuration().column_mapping_mode())?;
-        Ok(Self { folder: folder.to_owned(), fields: plain_fields(&stored), stored, snapshot, files: OnceLock::new(), keeper: None })
+        Ok(Self {
+            folder: folder.to_owned(),
+            fields: plain_fields(&stored),
+            stored,
+            snapshot,
+            files: OnceLock::new(),
+            keeper: None,
+        })
     }
 
     /// Has a write that would change the columns refused, in the name of `keeper`.
     pub fn with_columns_kept_by(self, keeper: Option<String>) -> Self {
         Self { keeper, ..self }
+    }
+
+    pub fn has_keeper(&self) -> bool {
+        self.keeper.is_some()
     }
 
     pub fn folder(&self) -> &Path {

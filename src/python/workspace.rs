@@ -14,8 +14,8 @@ use super::json::Json;
 use super::records::Records;
 use super::training::TrainingSet;
 use super::values::{dict_of, rows_of};
-use crate::definition::{self, 
-    BackfillRange, BackfillRequest, BackfillStatus, Feature, FeatureRef, FeatureSpec, FeatureSpecRequest,
+use crate::definition::{
+    self, BackfillRange, BackfillRequest, BackfillStatus, Feature, FeatureRef, FeatureSpec, FeatureSpecRequest,
     MaterializeRequest, MaterializedFeature, OnlineStore, RefreshResult, TableSource, ViewSchedule,
 };
 use crate::error::{Result, without_panics};

@@ -35,6 +35,7 @@ pub use program::{RowEvaluator, RowProgram, check_fragments};
 pub use query::Query;
 pub use relation::{Relation, Shape};
 use syntax::Parser;
+pub use values::calendar::parse_timestamp;
 
 use crate::definition::{FullName, PythonFunction, ViewDefinition};
 use crate::error::{Context, Result, refuse};

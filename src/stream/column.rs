@@ -87,7 +87,7 @@ impl<'a> Column<'a> {
             DataType::Utf8 => Arc::new(StringArray::try_new(offsets(), text.into(), nulls)?),
             DataType::Struct(fields) => Arc::new(StructArray::try_new(fields, children, nulls)?),
             DataType::List(item) => Arc::new(ListArray::try_new(item, offsets(), children.remove(0), nulls)?),
-            DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
+            DataType::Map(ref entries, _) if let DataType::Struct(pair) = entries.data_type() => {
                 let pairs = StructArray::try_new(pair.clone(), children, None)?;
                 Arc::new(MapArray::try_new(entries.clone(), offsets(), pairs, nulls, false)?)
             }

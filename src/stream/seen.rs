@@ -46,7 +46,9 @@ impl Seen {
             Ok((connection, version))
         };
         let (connection, version) = match begin() {
-            Err(error) if matches!(error.sqlite_error_code(), Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)) => {
+            Err(error)
+                if matches!(error.sqlite_error_code(), Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)) =>
+            {
                 std::fs::remove_file(&path)?;
                 begin()
             }

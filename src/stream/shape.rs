@@ -32,7 +32,10 @@ pub enum Kind {
     Anything,
     Timestamp,
     Date,
-    Object { members: Vec<Member>, allows_extras: bool },
+    Object {
+        members: Vec<Member>,
+        allows_extras: bool,
+    },
     Array(Box<Shape>),
     Map(Box<Shape>),
 }
@@ -145,7 +148,9 @@ impl<'a> Compiler<'a> {
         if self.parts > MOST_PARTS {
             refuse!("the schema has more than {MOST_PARTS} parts");
         }
-        let Some(schema) = Entries::of(schema) else { refuse!("the schema of `{path}` must be an object with a `type`") };
+        let Some(schema) = Entries::of(schema) else {
+            refuse!("the schema of `{path}` must be an object with a `type`")
+        };
         let choices = schema.get::<Vec<Value>>("enum", path)?.or(schema.get("const", path)?.map(|only| vec![only]));
         let mut shape = match self.stand_in(&schema, path, depth)? {
             Some(shape) => shape,

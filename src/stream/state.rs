@@ -67,5 +67,7 @@ pub fn create_table(folder: &Path, fields: &Fields) -> Result<()> {
         ("delta.deletedFileRetentionDuration", "interval 1 hours".into()),
         ("delta.checkpointInterval", "50".into()),
     ]);
-    Change { operation: "CREATE TABLE", fields: Some(fields), properties, ..Change::default() }.commit(folder, None).map(drop)
+    Change { operation: "CREATE TABLE", fields: Some(fields), properties, ..Change::default() }
+        .commit(folder, None)
+        .map(drop)
 }

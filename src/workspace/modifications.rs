@@ -179,12 +179,15 @@ impl Workspace {
         };
         let mut files = writer.finish()?;
         let properties: BTreeMap<_, _> = create.properties.iter().map(|(key, value)| (&**key, value.clone())).collect();
+        // A stream's offsets are among its table's properties.
+        let keeps_properties = base.as_ref().is_some_and(|base| base.has_keeper());
         loop {
             job.check()?;
+            let replaced = base.iter().filter(|_| !keeps_properties);
             let change = Change {
                 operation: if base.is_some() { "REPLACE TABLE" } else { "CREATE TABLE" },
                 properties: properties.clone(),
-                unset: base.iter().flat_map(|base| base.properties().keys().cloned()).collect(),
+                unset: replaced.flat_map(|base| base.properties().keys().cloned()).collect(),
                 ..writer.change(base.as_deref(), &mut files, true)?
             };
             if change.commit(folder, base.as_deref())? {

@@ -71,12 +71,7 @@ impl Workspace {
         Ok(is_created)
     }
 
-    fn claim(
-        &self,
-        name: FullName,
-        fields: &Fields,
-        check: impl Fn(&Table) -> Result<()>,
-    ) -> Result<Claim> {
+    fn claim(&self, name: FullName, fields: &Fields, check: impl Fn(&Table) -> Result<()>) -> Result<Claim> {
         let Some(record) = self.registry.read(|session| session.find_table(&name))? else {
             let table = self.new_table(name, TableKind::Managed)?;
             create_table(&table.folder, fields)?;

@@ -169,7 +169,10 @@ impl Workspace {
         if record.kind == TableKind::Registered && record.location.starts_with(TABLES_FOLDER) {
             // It is a second name for one of the workspace's own tables.
             let tables = self.registry.read(|session| session.tables())?;
-            own = tables.into_iter().find(|table| table.location == own.location && table.kind != own.kind).unwrap_or(own);
+            own = tables
+                .into_iter()
+                .find(|table| table.location == own.location && table.kind != own.kind)
+                .unwrap_or(own);
         }
         match own.kind {
             TableKind::Managed | TableKind::Registered => {
