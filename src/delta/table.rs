@@ -68,6 +68,10 @@ impl Table {
         Self { keeper, ..self }
     }
 
+    pub fn has_keeper(&self) -> bool {
+        self.keeper.is_some()
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
     }
