@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::turn::TIDY_FILE;
 use super::{Change, DataFile, NewFile, RowWriter, Table, Turn};
 use crate::error::Result;
 use crate::job::Job;
@@ -31,8 +32,7 @@ impl Table {
 
     /// The same for a table whose writers commit often, each in a [`Turn`]. One caller at a time does the work.
     pub fn tidy_while_appended(folder: &Path, job: &Job) -> Result<()> {
-        // It holds the version of the last clean-up.
-        let marker = folder.join("_transom_tidied");
+        let marker = folder.join(TIDY_FILE);
         let Some(_alone) = Turn::take(&marker)? else { return Ok(()) };
         let table = Arc::new(Table::open(folder, None)?);
         if let Some((remove, mut joined)) = table.join_small_files(&job.part(0.0))? {

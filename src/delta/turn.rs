@@ -10,6 +10,8 @@ use crate::error::Result;
 use crate::job::Job;
 
 const PAUSE: Duration = Duration::from_millis(1);
+/// Held by whoever compacts or cleans up. It has the version of the last clean-up in it.
+pub(super) const TIDY_FILE: &str = "_transom_tidied";
 
 pub struct Turn(File);
 
@@ -19,6 +21,11 @@ impl Turn {
         // Whoever is next holds this one, so the last writer cannot come round again ahead of it.
         let _next = Self::wait_for(&folder.join("_transom_next"), job)?;
         Self::wait_for(&folder.join("_transom_turn"), job)
+    }
+
+    /// Keeps the table from being compacted. Take it before the turn to commit, never after.
+    pub fn hold_files(folder: &Path, job: &Job) -> Result<Self> {
+        Self::wait_for(&folder.join(TIDY_FILE), job)
     }
 
     fn wait_for(path: &Path, job: &Job) -> Result<Self> {

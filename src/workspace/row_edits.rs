@@ -9,7 +9,7 @@ use arrow::datatypes::Int64Type;
 use super::Workspace;
 use super::modifications::Reading;
 use crate::columns::{RowSource, find_column};
-use crate::delta::{Change, DataFile, FeedWriter, MarkedRows, NewFile, ROW_ID, RowWriter, Table};
+use crate::delta::{Change, DataFile, FeedWriter, MarkedRows, NewFile, ROW_ID, RowWriter, Table, Turn};
 use crate::error::Result;
 use crate::job::Job;
 use crate::registry::TableRecord;
@@ -32,6 +32,9 @@ impl Workspace {
     /// The commit is what the statement makes of the very version before it. After a lost race, the files that are
     /// new are rewritten too; all is done again only if what was made of the others no longer holds.
     pub(super) fn edit_rows(&self, edit: &Edit, record: &TableRecord, mut table: Arc<Table>, job: &Job) -> Result<u64> {
+        // A stream's commits and compactions are so frequent that a long statement would lose every race.
+        let held = table.has_keeper().then(|| Turn::hold_files(table.folder(), job)).transpose()?;
+        let mut turn = None;
         let (mut reading, mut rewrite) = (Reading::new(self, Some(table.clone())), Rewrite::default());
         loop {
             job.check()?;
@@ -49,6 +52,9 @@ impl Workspace {
             job.check()?;
             if rewrite.rows == 0 || change.commit(table.folder(), Some(&table))? {
                 return Ok(rewrite.rows);
+            }
+            if held.is_some() && turn.is_none() {
+                turn = Some(Turn::wait(table.folder(), job)?);
             }
             let newer = Arc::new(self.open_for_writing(record)?);
             let live: HashSet<String> = newer.files()?.iter().map(DataFile::identity).collect();
