@@ -1,11 +1,14 @@
 //! The one way in which the core calls Python.
 
-use arrow::array::{ArrayRef, RecordBatch};
+use std::collections::BTreeMap;
+
+use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch};
 use arrow::datatypes::DataType;
 
 use crate::columns::Frame;
 use crate::definition::PythonFunction;
 use crate::error::Result;
+use crate::time::Micros;
 
 pub trait Interpreter: Send + Sync {
     /// One result per row of `arguments`. With no rows, it only checks that the function compiles.
@@ -20,4 +23,50 @@ pub trait Interpreter: Send + Sync {
 
     /// What the function `module:function` makes of `sources`.
     fn transform(&self, function: &str, sources: Vec<Frame>) -> Result<Frame>;
+
+    /// A client with librdkafka's `settings`. Its errors may quote them.
+    fn kafka_client(&self, settings: &BTreeMap<String, String>) -> Result<Box<dyn KafkaClient>>;
+}
+
+/// A topic, and a partition's number in it.
+pub type Partition = (String, i32);
+
+/// By topic and partition, whether the partition has a leader.
+pub type Topics = BTreeMap<String, BTreeMap<i32, bool>>;
+
+/// No call waits for more than a few seconds.
+pub trait KafkaClient {
+    /// Those of `names` that can be read, or all that can.
+    fn topics(&self, names: Option<&[String]>) -> Result<Topics>;
+
+    /// What tells a topic from an earlier one of its name: 0 if the broker has no ids, and nothing if it is gone.
+    fn topic_ids(&self, names: &[&str]) -> Result<BTreeMap<String, i64>>;
+
+    /// The first offset and the next one of each partition whose leader answers.
+    fn bounds(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, (i64, i64)>>;
+
+    /// Reads each partition from the first of its two offsets. The second is where it was last seen to end.
+    fn assign(&self, partitions: &BTreeMap<Partition, (i64, i64)>) -> Result<()>;
+
+    /// How many offsets lie between what has been polled and the ends of the partitions.
+    fn unread(&self) -> Result<u64>;
+
+    /// At most `limit` messages, and the error that came after them.
+    fn poll(&self, limit: usize) -> Result<(Polled, Option<String>)>;
+}
+
+/// Messages, as columns.
+pub struct Polled {
+    pub topics: Vec<String>,
+    pub places: Vec<Place>,
+    pub keys: LargeBinaryArray,
+    pub values: LargeBinaryArray,
+}
+
+pub struct Place {
+    /// An index into [`Polled::topics`].
+    pub topic: usize,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: Option<Micros>,
 }

@@ -27,7 +27,7 @@ mod workspace;
 
 pub use columns::Frame;
 pub use error::{Error, Result};
-pub use interpreter::Interpreter;
+pub use interpreter::{Interpreter, KafkaClient, Partition, Place, Polled, Topics};
 pub use job::Job;
 pub use serve::serve;
 pub use workspace::{Pending, Settings, TableRows, Workspace};

@@ -1,5 +1,6 @@
 //! Runs functions written in Python: those of features and those of views.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -13,7 +14,7 @@ use super::json::Json;
 use crate::columns::{self, conform};
 use crate::definition::PythonFunction;
 use crate::error::{Error, Result};
-use crate::interpreter::Interpreter;
+use crate::interpreter::{Interpreter, KafkaClient};
 
 pub struct ThisInterpreter;
 
@@ -37,6 +38,10 @@ impl Interpreter for ThisInterpreter {
     fn transform(&self, function: &str, sources: Vec<columns::Frame>) -> Result<columns::Frame> {
         let sources: Vec<Frame> = sources.into_iter().map(Frame).collect();
         rows_from(|py| py.import("transom._view")?.call_method1("run", (function, sources))?.extract())
+    }
+
+    fn kafka_client(&self, settings: &BTreeMap<String, String>) -> Result<Box<dyn KafkaClient>> {
+        Ok(Box::new(super::kafka::Client::new(settings)?))
     }
 }
 

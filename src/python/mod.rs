@@ -8,6 +8,7 @@ mod errors;
 mod frame;
 mod interpreter;
 mod json;
+mod kafka;
 mod training;
 mod values;
 mod workspace;

@@ -56,7 +56,7 @@ fn too_large(message: String) -> Refusal {
 
 pub fn routes(server: Arc<Server>) -> Router {
     let metrics = async |State(server): State<Arc<Server>>| {
-        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], server.metrics.render())
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], server.metrics.render() + &server.streams.render())
     };
     let usage = "features are at POST /serving-endpoints/{feature spec}/invocations";
     Router::new()
@@ -87,7 +87,7 @@ async fn invocations(
     response
 }
 
-/// The token comes first, so that a stranger learns no name and has no body read.
+/// The token comes first, so that a stranger learns no feature spec's name and has no body read.
 async fn authorize_and_answer(server: Arc<Server>, name: String, request: Request) -> Result<String, Refusal> {
     let credentials =
         request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));

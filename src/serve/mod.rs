@@ -1,11 +1,13 @@
-//! `transom serve`: the HTTP endpoint for feature specs, and the loop that runs the triggers.
+//! `transom serve`: the HTTP endpoint for feature specs, the loop that runs the triggers, and the streams.
 
 mod http;
 mod json;
+mod kafka;
 mod metrics;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Duration;
 
 use metrics::Metrics;
@@ -24,6 +26,7 @@ const GRACE: Duration = Duration::from_secs(5);
 struct Server {
     workspace: Arc<Workspace>,
     metrics: Metrics,
+    streams: kafka::StreamMetrics,
 }
 
 /// Serves until `job` is stopped. `on_ready` is told the address, which matters when `port` is 0.
@@ -43,11 +46,12 @@ pub fn serve(
         .enable_all()
         .build()?;
     let _alive = workspace.announce_scheduler()?;
-    let server = Arc::new(Server { workspace, metrics: Metrics::default() });
+    let server = Arc::new(Server { workspace, metrics: Metrics::default(), streams: Default::default() });
     on_ready(listener.local_addr()?);
     let served = std::thread::scope(|scope| {
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || server.run_triggers(job))?;
-        let served = runtime.block_on(answer_until_stopped(listener, server.clone(), job.clone()));
+        let served = spawn(scope, || server.run_triggers(job))
+            .and_then(|_| spawn(scope, || kafka::run_streams(&server.workspace, &server.streams, job)))
+            .and_then(|_| runtime.block_on(answer_until_stopped(listener, server.clone(), job.clone())));
         job.stop();
         served
     });
@@ -88,11 +92,23 @@ impl Server {
                 Err(Error::Interrupted) => {}
                 Err(error) => log(&format!("the triggers could not be checked: {error}")),
             }
-            (0..TICK.div_duration_f32(STOP_CHECK) as u32)
-                .take_while(|_| job.check().is_ok())
-                .for_each(|_| std::thread::sleep(STOP_CHECK));
+            pause(TICK, job);
         }
     }
+}
+
+fn spawn<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl FnOnce() + Send + 'scope,
+) -> std::io::Result<ScopedJoinHandle<'scope, ()>> {
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)
+}
+
+/// Sleeps for `length`, or until `job` is stopped.
+fn pause(length: Duration, job: &Job) {
+    (0..length.div_duration_f32(STOP_CHECK) as u32)
+        .take_while(|_| job.check().is_ok())
+        .for_each(|_| std::thread::sleep(STOP_CHECK));
 }
 
 fn log(message: &str) {

@@ -1,0 +1,104 @@
+"""The Kafka client of one stream. The core decides what it reads, and keeps secrets out of what it raises."""
+
+import json
+from collections import deque
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from transom.errors import OperationFailed
+
+# In seconds. A server that is asked to stop waits for the request under way.
+REQUEST_TIMEOUT = 3
+FIRST_MESSAGE_WAIT = 0.02
+MORE_MESSAGES_WAIT = 0.005
+
+Partition = tuple[str, int]
+
+
+class Client:
+    def __init__(self, settings: dict[str, str]) -> None:
+        causes: deque[str] = deque(maxlen=1)
+
+        def remember(error: KafkaError) -> None:
+            if error.code() != KafkaError._ALL_BROKERS_DOWN:
+                causes.append(error.str())
+
+        self._causes = causes
+        self._has_controller = False
+        self._assigned: dict[Partition, tuple[int, int]] = {}
+        # On connections of its own, since a broker answers nothing behind a fetch that is waiting for messages.
+        self._admin = AdminClient({**settings, "error_cb": remember})
+        self._consumer = Consumer({**settings})
+
+    def topics(self, names: list[str] | None) -> str:
+        """Whether each partition has a leader, by topic, as JSON. Topics that cannot be read are left out."""
+        try:
+            clusters = [self._admin.list_topics(name, REQUEST_TIMEOUT) for name in names or [None]]
+        except KafkaException as error:
+            self._admin.poll(0)
+            raise OperationFailed(self._causes[-1] if self._causes else error.args[0].str()) from None
+        self._admin.poll(0)
+        self._causes.clear()
+        self._has_controller = clusters[0].controller_id in clusters[0].brokers
+        topics = [topic for cluster in clusters for topic in cluster.topics.values() if topic.partitions]
+        return json.dumps({t.topic: {p.id: p.leader >= 0 for p in t.partitions.values()} for t in topics})
+
+    def topic_ids(self, names: list[str]) -> dict[str, int]:
+        """63 bits of each topic's id: 0 if the broker has no ids, and nothing if the topic is gone."""
+        if not (names and self._has_controller):
+            return dict.fromkeys(names, 0)
+        ids = {}
+        for name, future in self._admin.describe_topics(TopicCollection(names), request_timeout=REQUEST_TIMEOUT).items():
+            if (error := future.exception()) is None:
+                ids[name] = future.result().topic_id.get_least_significant_bits() % 2**63
+            elif error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise OperationFailed(error.args[0].str())
+        return ids
+
+    def bounds(self, partitions: list[Partition]) -> dict[Partition, tuple[int, int]]:
+        """The first offset and the next one of each partition whose leader answers."""
+        if not partitions:
+            return {}
+        asked = [
+            self._admin.list_offsets({TopicPartition(*p): end for p in partitions}, request_timeout=REQUEST_TIMEOUT)
+            for end in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        ]
+        first, last = (
+            {(p.topic, p.partition): f.result().offset for p, f in futures.items() if not f.exception()}
+            for futures in asked
+        )
+        return {p: (first[p], last[p]) for p in first.keys() & last.keys() if min(first[p], last[p]) >= 0}
+
+    def assign(self, partitions: dict[Partition, tuple[int, int]]) -> None:
+        """Reads each partition from the first of its two offsets. The second is where it was last seen to end."""
+        self._assigned = partitions
+        self._consumer.assign([TopicPartition(*partition, start) for partition, (start, _) in partitions.items()])
+
+    def unread(self) -> int:
+        count = 0
+        for position in self._consumer.position([TopicPartition(*partition) for partition in self._assigned]):
+            start, end = self._assigned[position.topic, position.partition]
+            _, fetched_end = self._consumer.get_watermark_offsets(position, cached=True)
+            count += max(0, max(end, fetched_end) - max(start, position.offset))
+        return count
+
+    def poll(self, limit: int) -> tuple[list[Message], str | None]:
+        """The messages before the first error, and that error. Those after it may follow a gap."""
+        first = self._consumer.poll(FIRST_MESSAGE_WAIT)
+        if first is None:
+            return [], None
+        messages = [first, *self._consumer.consume(limit - 1, MORE_MESSAGES_WAIT)] if limit > 1 else [first]
+        if not any(map(Message.error, messages)):
+            return messages, None
+        kept: list[Message] = []
+        for message in messages:
+            if (error := message.error()) is None:
+                kept.append(message)
+            # The client looks its group up although it never joins it.
+            elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
+                return kept, f"partition {message.partition()} of `{message.topic()}`: {error.str()}"
+        return kept, None
+
+    def close(self) -> None:
+        self._consumer.close()

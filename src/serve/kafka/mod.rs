@@ -1,0 +1,181 @@
+//! Ingests the Kafka streams. Each has a thread that reads, one that commits, one that follows online and one that
+//! tidies, so that none waits for the next.
+
+mod connection;
+mod metrics;
+mod positions;
+mod reader;
+mod secrets;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use connection::Connection;
+use metrics::Counts;
+pub use metrics::StreamMetrics;
+use parking_lot::Mutex;
+
+use super::{log, pause, spawn};
+use crate::definition::Stream;
+use crate::error::{Error, Result, without_panics};
+use crate::job::Job;
+use crate::time::real_now;
+use crate::workspace::Workspace;
+
+/// How often the registry is read, and a turn that another server holds is tried.
+const WATCH: Duration = Duration::from_millis(500);
+/// Without a commit, online features are still followed this often, for what other processes have written.
+const FOLLOW: Duration = Duration::from_secs(1);
+const TIDY: Duration = Duration::from_secs(60);
+const SHORTEST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+/// A trouble that lasts is logged again after this long.
+const REPEAT: Duration = Duration::from_secs(60);
+
+/// Keeps one ingester running for each Kafka stream, until `job` is stopped.
+pub fn run_streams(workspace: &Workspace, metrics: &StreamMetrics, job: &Job) {
+    std::thread::scope(|scope| {
+        let mut running: Vec<(Arc<Ingester>, std::thread::ScopedJoinHandle<()>)> = Vec::new();
+        let troubles = Troubles::default();
+        while job.check().is_ok() {
+            let watched = without_panics(|| {
+                let streams = workspace.kafka_streams()?;
+                for (ingester, _) in &running {
+                    if !streams.iter().any(|(stream, id)| (stream, id) == (&ingester.stream, &ingester.table_id)) {
+                        ingester.job.stop();
+                    }
+                }
+                for (ended, _) in running.extract_if(.., |(_, thread)| thread.is_finished()) {
+                    metrics.remove(&ended.stream.name.to_string());
+                }
+                for (stream, table_id) in streams {
+                    if !running.iter().any(|(ingester, _)| ingester.stream.name == stream.name) {
+                        let (counts, job) = (metrics.add(&stream.name.to_string()), workspace.job(real_now()));
+                        let troubles = Troubles::default();
+                        let ingester = Arc::new(Ingester { workspace, stream, table_id, job, counts, troubles });
+                        running.push((ingester.clone(), spawn(scope, move || ingester.run())?));
+                    }
+                }
+                Ok(())
+            });
+            if let Err(error) = watched {
+                troubles.log(format!("the streams could not be checked: {error}"));
+            }
+            pause(WATCH, job);
+        }
+        running.iter().for_each(|(ingester, _)| ingester.job.stop());
+    });
+}
+
+struct Ingester<'a> {
+    workspace: &'a Workspace,
+    stream: Stream,
+    /// The ingestion table's, which tells this stream from one made again under its name.
+    table_id: String,
+    job: Job,
+    counts: Arc<Mutex<Counts>>,
+    troubles: Troubles,
+}
+
+/// Wakes the threads that work after a commit. Dropping it ends them.
+struct Wakers([SyncSender<()>; 2]);
+
+impl Wakers {
+    fn wake(&self) {
+        self.0.iter().for_each(|waker| _ = waker.try_send(()));
+    }
+}
+
+impl Ingester<'_> {
+    fn run(&self) {
+        self.retry("ingestion", || {
+            let _turn = loop {
+                match self.workspace.ingestion_turn(&self.stream)? {
+                    Some(turn) => break turn,
+                    None => pause(WATCH, &self.job),
+                }
+                self.job.check()?;
+            };
+            self.counts.lock().is_ingesting = true;
+            let ended = self.run_with_turn();
+            self.counts.lock().is_ingesting = false;
+            ended
+        });
+    }
+
+    /// The turn is given up on a failure, since another server may have what this one lacks.
+    fn run_with_turn(&self) -> Result<()> {
+        let connection = Connection::open(self)?;
+        let tidy = || self.workspace.tidy_stream(&self.stream, &self.now()).map(drop);
+        std::thread::scope(|scope| {
+            let ((follower, follows), (tidier, tidies)) = (sync_channel(1), sync_channel(1));
+            let wakers = Wakers([follower, tidier]);
+            spawn(scope, move || self.after_commits("updating online features", &follows, FOLLOW, || self.follow()))?;
+            spawn(scope, move || self.after_commits("tidying the table", &tidies, TIDY, tidy))?;
+            let ended = reader::read(self, &connection, &wakers);
+            self.counts.lock().is_connected = false;
+            ended
+        })
+    }
+
+    fn follow(&self) -> Result<()> {
+        let ingested_to = self.counts.lock().ingested_to;
+        self.workspace.follow_stream(&self.stream.name, &self.now())?;
+        self.counts.lock().online_to = ingested_to;
+        Ok(())
+    }
+
+    fn after_commits(&self, what: &str, woken: &Receiver<()>, at_least: Duration, work: impl Fn() -> Result<()>) {
+        while woken.recv_timeout(at_least) != Err(RecvTimeoutError::Disconnected) && self.job.check().is_ok() {
+            if let Err(error) = without_panics(&work) {
+                self.report(what, &error);
+                pause(FOLLOW, &self.job);
+            }
+        }
+    }
+
+    /// Runs `work` until it succeeds or the job is stopped.
+    fn retry(&self, what: &str, mut work: impl FnMut() -> Result<()>) {
+        let mut backoff = SHORTEST_BACKOFF;
+        while self.job.check().is_ok() {
+            let began = Instant::now();
+            let Err(error) = without_panics(&mut work) else { return };
+            self.report(what, &error);
+            backoff = if began.elapsed() > LONGEST_BACKOFF { SHORTEST_BACKOFF } else { backoff };
+            pause(backoff, &self.job);
+            backoff = LONGEST_BACKOFF.min(2 * backoff);
+        }
+    }
+
+    fn report(&self, what: &str, error: &Error) {
+        if self.job.check().is_ok() {
+            self.counts.lock().failures += 1;
+            self.warn(&format!("{what} failed and will be retried: {}", error.cause()));
+        }
+    }
+
+    fn warn(&self, message: &str) {
+        self.troubles.log(format!("stream {}: {message}", self.stream.name));
+    }
+
+    fn now(&self) -> Job {
+        self.job.at(real_now())
+    }
+}
+
+/// When each recent message was logged.
+#[derive(Default)]
+struct Troubles(Mutex<HashMap<String, Instant>>);
+
+impl Troubles {
+    fn log(&self, message: String) {
+        let mut logged = self.0.lock();
+        logged.retain(|_, when| when.elapsed() < REPEAT);
+        logged.entry(message).or_insert_with_key(|message| {
+            log(message);
+            Instant::now()
+        });
+    }
+}

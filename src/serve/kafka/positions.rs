@@ -1,0 +1,89 @@
+//! Where each partition is read from: the table's offsets, set right against what the brokers still have.
+
+use std::collections::BTreeMap;
+
+use super::Ingester;
+use super::connection::{Connection, Layout};
+use crate::error::{Error, Result};
+use crate::interpreter::Partition;
+use crate::serve::log;
+use crate::stream::Offsets;
+
+/// No partition has this number. Its offset is the id of the topic that the others are offsets in.
+const TOPIC_ID: i32 = -1;
+/// No topic has this name. It marks a stream that has started, even if there was nothing to read.
+const STARTED: &str = "*";
+
+#[derive(Default)]
+pub struct Positions {
+    /// Where to start, and where the partition ends.
+    pub assigned: BTreeMap<Partition, (i64, i64)>,
+    pub topic_ids: BTreeMap<String, i64>,
+}
+
+/// Commits every start that is not the stored one before anything is read from it, so that a restart finds it.
+pub fn settle(ingester: &Ingester, connection: &Connection, layout: &Layout) -> Result<Positions> {
+    let stored = ingester.workspace.stream_offsets(&ingester.stream)?;
+    let stored_at = |topic: &str, number| stored.get(topic)?.get(&number).copied();
+    let mut names: Vec<&str> = layout.keys().map(|(topic, _)| topic.as_str()).collect();
+    names.dedup();
+    let topic_ids = connection.insist(|client| client.topic_ids(&names))?;
+    let led: Vec<Partition> = layout.iter().filter(|(_, led)| **led).map(|(partition, _)| partition.clone()).collect();
+    let bounds = connection.insist(|client| client.bounds(&led))?;
+    let skips_history = connection.settings.starts_at_latest && stored_at(STARTED, TOPIC_ID).is_none();
+    if skips_history && bounds.len() < layout.len() {
+        return Err(Error::Failed("to start at the latest offsets, every partition's leader must answer".into()));
+    }
+
+    let (mut assigned, mut moves, mut losses) = (BTreeMap::new(), Offsets::new(), Vec::new());
+    if skips_history {
+        moves.insert(STARTED.into(), [(TOPIC_ID, 0)].into());
+    }
+    for (topic, &id) in &topic_ids {
+        let known_id = stored_at(topic, TOPIC_ID).filter(|_| id != 0);
+        let is_remade = known_id.is_some_and(|known| known != id);
+        let mut moved = BTreeMap::new();
+        if is_remade {
+            // Also for the partitions that the new topic does not have yet.
+            moved.extend(stored.get(topic).into_iter().flatten().map(|(&number, _)| (number, 0)));
+            losses.push((0, format!("topic `{topic}` was made again; what was unread in the old one is lost")));
+        }
+        if id != 0 && known_id != Some(id) {
+            moved.insert(TOPIC_ID, id);
+        }
+        for partition @ (_, number) in layout.keys().filter(|(name, _)| name == topic) {
+            let next = moved.get(number).copied().or(stored_at(topic, *number));
+            let Some(&(first, end)) = bounds.get(partition) else {
+                assigned.extend(next.map(|next| (partition.clone(), (next, next))));
+                continue;
+            };
+            let (start, loss) = match next {
+                None => (if skips_history { end } else { first }, None),
+                Some(next) if next < first => (first, Some((first - next, "the broker no longer has them"))),
+                // The same topic still has what was ingested, which must not be read twice.
+                Some(next) if next > end && known_id.is_some() => (end, Some((0, "the broker has cut its log short"))),
+                Some(next) if next > end => (first, Some((first, "it ends before that, so it was made again"))),
+                Some(next) => (next, None),
+            };
+            if let (Some(next), Some((count, why))) = (next, loss) {
+                let place = format!("partition {number} of `{topic}` goes on from offset {start} instead of {next}");
+                losses.push((count as u64, format!("{place}, and {count} messages are known to be lost: {why}")));
+            }
+            if next != Some(start) {
+                moved.insert(*number, start);
+            }
+            assigned.insert(partition.clone(), (start, end));
+        }
+        moves.extend((!moved.is_empty()).then(|| (topic.clone(), moved)));
+    }
+
+    // Before the commit, so that a crash cannot leave a loss untold.
+    losses.iter().for_each(|(_, message)| log(&format!("stream {}: {message}", ingester.stream.name)));
+    if !moves.is_empty() {
+        ingester.workspace.move_stream_offsets(&ingester.stream, &moves, &ingester.now())?;
+    }
+    let mut counts = ingester.counts.lock();
+    counts.resets += losses.len() as u64;
+    counts.lost += losses.iter().map(|(count, _)| count).sum::<u64>();
+    Ok(Positions { assigned, topic_ids })
+}

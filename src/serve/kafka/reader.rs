@@ -1,0 +1,201 @@
+//! Polls one batch while the one before it is committed.
+
+use std::collections::BTreeSet;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+use arrow::array::{Array, LargeBinaryArray};
+
+use super::connection::{Connection, Layout};
+use super::positions::{Positions, settle};
+use super::{Ingester, Wakers};
+use crate::error::{Error, Result, without_panics};
+use crate::interpreter::Polled;
+use crate::serve::{STOP_CHECK, spawn};
+use crate::stream::Message;
+use crate::time::{Micros, real_now};
+
+/// The least time from the start of one commit to the start of the next.
+const PACE: Duration = Duration::from_millis(333);
+const DISCOVERY: Duration = Duration::from_secs(2);
+const GAUGING: Duration = Duration::from_millis(250);
+/// Python's lock is held for this many messages at once, while lookups that call functions wait.
+const POLL_MESSAGES: usize = 4096;
+const BATCH_MESSAGES: usize = 250_000;
+const BATCH_BYTES: usize = 64 << 20;
+
+#[derive(Default)]
+struct Batch {
+    parts: Vec<Polled>,
+    count: usize,
+    bytes: usize,
+    /// When it was seen that the brokers had nothing after it.
+    complete_at: Option<Micros>,
+}
+
+struct Reader<'a> {
+    ingester: &'a Ingester<'a>,
+    connection: &'a Connection<'a>,
+    positions: Positions,
+    batch: Batch,
+    committer: Sender<Batch>,
+    outcomes: Receiver<Result<()>>,
+    /// How many messages the committer has in hand.
+    committing: usize,
+    next_commit: Instant,
+}
+
+/// Ends only with an error. What was not committed is then dropped, and the next call starts from the table's offsets.
+pub fn read(ingester: &Ingester, connection: &Connection, wakers: &Wakers) -> Result<()> {
+    std::thread::scope(|scope| {
+        let ((committer, batches), (reporter, outcomes)) = (channel(), channel());
+        spawn(scope, move || {
+            for batch in batches {
+                let _ = reporter.send(without_panics(|| commit(ingester, &batch)));
+                wakers.wake();
+            }
+        })?;
+        let (positions, batch) = Default::default();
+        let next_commit = Instant::now();
+        Reader { ingester, connection, positions, batch, committer, outcomes, committing: 0, next_commit }.run()
+    })
+}
+
+fn commit(ingester: &Ingester, batch: &Batch) -> Result<()> {
+    fn cell(column: &LargeBinaryArray, row: usize) -> Option<&[u8]> {
+        column.is_valid(row).then(|| column.value(row))
+    }
+    let mut messages = Vec::with_capacity(batch.count);
+    for part in &batch.parts {
+        messages.extend(part.places.iter().enumerate().map(|(row, place)| Message {
+            topic: &part.topics[place.topic],
+            partition: place.partition,
+            offset: place.offset,
+            timestamp: place.timestamp,
+            key: cell(&part.keys, row),
+            value: cell(&part.values, row),
+        }));
+    }
+    let ingested = ingester.workspace.ingest(&ingester.stream, &messages, &ingester.now())?;
+    let oldest = || messages.iter().filter_map(|message| message.timestamp).min().map(|time| time.min(real_now()));
+    let ingested_to = batch.complete_at.or_else(oldest);
+    let mut counts = ingester.counts.lock();
+    counts.accepted += ingested.accepted;
+    counts.rejected += ingested.rejected;
+    counts.duplicates += ingested.duplicates;
+    counts.ingested_to = counts.ingested_to.max(ingested_to);
+    Ok(())
+}
+
+impl Reader<'_> {
+    fn run(&mut self) -> Result<()> {
+        self.assign(&self.connection.layout()?)?;
+        let (mut discovered, mut gauged) = (Instant::now(), Instant::now());
+        let capacity = self.connection.settings.max_batch.unwrap_or(usize::MAX).min(BATCH_MESSAGES);
+        loop {
+            self.ingester.job.check()?;
+            if self.batch.count < capacity && self.batch.bytes < BATCH_BYTES {
+                self.poll(POLL_MESSAGES.min(capacity - self.batch.count))?;
+            } else {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            if self.is_committer_free(Duration::ZERO)? && Instant::now() >= self.next_commit {
+                self.hand_over()?;
+            }
+            if discovered.elapsed() >= DISCOVERY {
+                self.discover()?;
+                discovered = Instant::now();
+            }
+            if gauged.elapsed() >= GAUGING {
+                self.gauge()?;
+                gauged = Instant::now();
+            }
+        }
+    }
+
+    fn poll(&mut self, limit: usize) -> Result<()> {
+        let (polled, error) = self.connection.call(|client| client.poll(limit))?;
+        if !polled.places.is_empty() {
+            self.batch.count += polled.places.len();
+            self.batch.bytes += polled.keys.value_data().len() + polled.values.value_data().len();
+            self.batch.parts.push(polled);
+        }
+        error.map_or(Ok(()), |cause| {
+            // The client has gone past messages that were dropped, so it can no longer say that nothing is unread.
+            self.ingester.counts.lock().is_connected = false;
+            self.flush().and(Err(self.connection.failure(&cause)))
+        })
+    }
+
+    fn assign(&mut self, layout: &Layout) -> Result<()> {
+        self.positions = settle(self.ingester, self.connection, layout)?;
+        self.connection.call(|client| client.assign(&self.positions.assigned))?;
+        self.gauge().map(drop)
+    }
+
+    fn discover(&mut self) -> Result<()> {
+        let (layout, assigned) = (self.connection.layout()?, &self.positions.assigned);
+        let has_new = layout.iter().any(|(partition, &has_leader)| has_leader && !assigned.contains_key(partition));
+        if has_new || assigned.keys().any(|partition| !layout.contains_key(partition)) {
+            self.flush()?;
+            return self.assign(&layout);
+        }
+        self.check_ids(self.positions.topic_ids.keys().map(String::as_str).collect())
+    }
+
+    /// The client would carry an offset over into a new topic of the same name, and so skip its first messages.
+    fn check_ids(&self, topics: BTreeSet<&str>) -> Result<()> {
+        let known = |topic: &str| self.positions.topic_ids.get(topic).filter(|id| **id != 0);
+        let topics: Vec<&str> = topics.into_iter().filter(|topic| known(topic).is_some()).collect();
+        let ids = self.connection.insist(|client| client.topic_ids(&topics))?;
+        match topics.iter().find(|topic| ids.get(**topic).is_none_or(|id| *id != 0 && Some(id) != known(topic))) {
+            Some(topic) => Err(Error::Failed(format!("topic `{topic}` was deleted while it was being read"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the present time if nothing is unread.
+    fn gauge(&self) -> Result<Option<Micros>> {
+        let (now, unread) = (real_now(), self.connection.call(|client| client.unread())?);
+        let held = (self.batch.count + self.committing) as u64;
+        let mut counts = self.ingester.counts.lock();
+        counts.lag = Some(unread + held);
+        let complete_at = (unread == 0 && counts.is_connected).then_some(now);
+        if held == 0 {
+            counts.ingested_to = counts.ingested_to.max(complete_at);
+        }
+        Ok(complete_at)
+    }
+
+    fn is_committer_free(&mut self, wait: Duration) -> Result<bool> {
+        if self.committing > 0 {
+            match self.outcomes.recv_timeout(wait) {
+                Ok(outcome) => outcome?,
+                Err(RecvTimeoutError::Timeout) => return Ok(false),
+                Err(RecvTimeoutError::Disconnected) => return Err(Error::Interrupted),
+            }
+            self.committing = 0;
+        }
+        Ok(true)
+    }
+
+    fn hand_over(&mut self) -> Result<()> {
+        if self.batch.count > 0 {
+            self.check_ids(self.batch.parts.iter().flat_map(|part| &part.topics).map(String::as_str).collect())?;
+            self.batch.complete_at = self.gauge()?;
+            (self.committing, self.next_commit) = (self.batch.count, Instant::now() + PACE);
+            self.committer.send(std::mem::take(&mut self.batch)).map_err(|_| Error::Interrupted)?;
+        }
+        Ok(())
+    }
+
+    /// Commits all that has been polled.
+    fn flush(&mut self) -> Result<()> {
+        while self.committing + self.batch.count > 0 {
+            if self.is_committer_free(STOP_CHECK)? {
+                self.hand_over()?;
+            }
+        }
+        Ok(())
+    }
+}
