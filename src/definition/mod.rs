@@ -10,6 +10,7 @@ mod name;
 mod online;
 mod operator;
 mod source;
+mod kafka_settings;
 mod stream;
 mod table_feature;
 mod trigger;
@@ -27,6 +28,7 @@ pub(crate) use name::{check_distinct, same_name};
 pub use online::{FeatureSpec, FeatureSpecRequest, OnlineStore, OnlineStoreConfig};
 pub use operator::{Operator, OperatorKind};
 pub use source::{FieldDefinition, ScalarDataType, Source, SourceLateness, TableSource};
+pub use kafka_settings::KafkaSettings;
 pub use stream::{
     DirectSchemas, IngestionConfig, IngestionDestination, KafkaConnectionConfig, KafkaOptions, KafkaStreamConfig,
     KafkaSubscriptionMode, SchemaConfig, Stream, StreamBackfillSource,

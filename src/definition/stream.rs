@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FullName, check_distinct};
+use super::{FullName, KafkaSettings, check_distinct};
 use crate::error::{Context, Result, refuse};
 
 /// An option whose name has one of these in it holds a credential.
@@ -87,7 +87,11 @@ pub struct StreamBackfillSource {
 impl Stream {
     pub fn validate(&self) -> Result<()> {
         match (&self.source_config, &self.connection_config) {
-            (Some(source), Some(connection)) => source.validate().and_then(|()| connection.validate())?,
+            (Some(source), Some(connection)) => {
+                source.validate()?;
+                connection.validate()?;
+                KafkaSettings::of(source, connection)?;
+            }
             (None, None) => {}
             _ => refuse!("give both source_config and connection_config, or neither for a stream that `push` feeds"),
         }

@@ -7,7 +7,7 @@ mod metrics;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::thread::{Scope, ScopedJoinHandle};
+use std::thread::Scope;
 use std::time::Duration;
 
 use metrics::Metrics;
@@ -50,8 +50,8 @@ pub fn serve(
     on_ready(listener.local_addr()?);
     let served = std::thread::scope(|scope| {
         let served = spawn(scope, || server.run_triggers(job))
-            .and_then(|_| spawn(scope, || kafka::run_streams(&server.workspace, &server.streams, job)))
-            .and_then(|_| runtime.block_on(answer_until_stopped(listener, server.clone(), job.clone())));
+            .and_then(|()| spawn(scope, || kafka::run_streams(&server.workspace, &server.streams, job)))
+            .and_then(|()| runtime.block_on(answer_until_stopped(listener, server.clone(), job.clone())));
         job.stop();
         served
     });
@@ -100,8 +100,8 @@ impl Server {
 fn spawn<'scope>(
     scope: &'scope Scope<'scope, '_>,
     work: impl FnOnce() + Send + 'scope,
-) -> std::io::Result<ScopedJoinHandle<'scope, ()>> {
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)
+) -> std::io::Result<()> {
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).map(drop)
 }
 
 /// Sleeps for `length`, or until `job` is stopped.

@@ -37,25 +37,26 @@ const REPEAT: Duration = Duration::from_secs(60);
 /// Keeps one ingester running for each Kafka stream, until `job` is stopped.
 pub fn run_streams(workspace: &Workspace, metrics: &StreamMetrics, job: &Job) {
     std::thread::scope(|scope| {
-        let mut running: Vec<(Arc<Ingester>, std::thread::ScopedJoinHandle<()>)> = Vec::new();
+        let mut running: Vec<Arc<Ingester>> = Vec::new();
         let troubles = Troubles::default();
         while job.check().is_ok() {
             let watched = without_panics(|| {
                 let streams = workspace.kafka_streams()?;
-                for (ingester, _) in &running {
-                    if !streams.iter().any(|(stream, id)| (stream, id) == (&ingester.stream, &ingester.table_id)) {
-                        ingester.job.stop();
-                    }
-                }
-                for (ended, _) in running.extract_if(.., |(_, thread)| thread.is_finished()) {
-                    metrics.remove(&ended.stream.name.to_string());
+                let is_gone = |ingester: &mut Arc<Ingester>| {
+                    !streams.iter().any(|(stream, id)| (stream, id) == (&ingester.stream, &ingester.table_id))
+                };
+                for gone in running.extract_if(.., is_gone) {
+                    gone.job.stop();
+                    metrics.remove(&gone.stream.name.to_string());
                 }
                 for (stream, table_id) in streams {
-                    if !running.iter().any(|(ingester, _)| ingester.stream.name == stream.name) {
+                    if !running.iter().any(|ingester| ingester.stream.name == stream.name) {
                         let (counts, job) = (metrics.add(&stream.name.to_string()), workspace.job(real_now()));
                         let troubles = Troubles::default();
                         let ingester = Arc::new(Ingester { workspace, stream, table_id, job, counts, troubles });
-                        running.push((ingester.clone(), spawn(scope, move || ingester.run())?));
+                        let its_own = ingester.clone();
+spawn(scope, move || its_own.run())?;
+running.push(ingester);
                     }
                 }
                 Ok(())
@@ -65,7 +66,7 @@ pub fn run_streams(workspace: &Workspace, metrics: &StreamMetrics, job: &Job) {
             }
             pause(WATCH, job);
         }
-        running.iter().for_each(|(ingester, _)| ingester.job.stop());
+        running.iter().for_each(|ingester| ingester.job.stop());
     });
 }
 
@@ -90,34 +91,37 @@ impl Wakers {
 
 impl Ingester<'_> {
     fn run(&self) {
-        self.retry("ingestion", || {
-            let _turn = loop {
-                match self.workspace.ingestion_turn(&self.stream)? {
-                    Some(turn) => break turn,
-                    None => pause(WATCH, &self.job),
-                }
-                self.job.check()?;
-            };
-            self.counts.lock().is_ingesting = true;
-            let ended = self.run_with_turn();
-            self.counts.lock().is_ingesting = false;
-            ended
+        let tidy = || self.workspace.tidy_stream(&self.stream, &self.now()).map(drop);
+        self.retry("starting", || {
+            std::thread::scope(|scope| {
+                let ((follower, follows), (tidier, tidies)) = (sync_channel(1), sync_channel(1));
+                let wakers = Wakers([follower, tidier]);
+                spawn(scope, move || self.after_commits("updating online features", &follows, FOLLOW, || self.follow()))?;
+                spawn(scope, move || self.after_commits("tidying the table", &tidies, TIDY, tidy))?;
+                self.retry("ingestion", || self.ingest(&wakers));
+                Ok(())
+            })
         });
     }
 
     /// The turn is given up on a failure, since another server may have what this one lacks.
-    fn run_with_turn(&self) -> Result<()> {
-        let connection = Connection::open(self)?;
-        let tidy = || self.workspace.tidy_stream(&self.stream, &self.now()).map(drop);
-        std::thread::scope(|scope| {
-            let ((follower, follows), (tidier, tidies)) = (sync_channel(1), sync_channel(1));
-            let wakers = Wakers([follower, tidier]);
-            spawn(scope, move || self.after_commits("updating online features", &follows, FOLLOW, || self.follow()))?;
-            spawn(scope, move || self.after_commits("tidying the table", &tidies, TIDY, tidy))?;
-            let ended = reader::read(self, &connection, &wakers);
-            self.counts.lock().is_connected = false;
-            ended
-        })
+    fn ingest(&self, wakers: &Wakers) -> Result<()> {
+        let _turn = loop {
+            if let Some(turn) = self.workspace.ingestion_turn(&self.table_id)? {
+                break turn;
+            }
+            // These are now for the other server to report.
+            let mut counts = self.counts.lock();
+            (counts.lag, counts.ingested_to, counts.online_to) = (None, None, None);
+            drop(counts);
+            pause(WATCH, &self.job);
+            self.job.check()?;
+        };
+        self.counts.lock().is_ingesting = true;
+        let ended = without_panics(|| reader::read(self, &Connection::open(self)?, wakers));
+        let mut counts = self.counts.lock();
+        (counts.is_ingesting, counts.is_connected) = (false, false);
+        ended
     }
 
     fn follow(&self) -> Result<()> {
@@ -128,8 +132,9 @@ impl Ingester<'_> {
     }
 
     fn after_commits(&self, what: &str, woken: &Receiver<()>, at_least: Duration, work: impl Fn() -> Result<()>) {
-        while woken.recv_timeout(at_least) != Err(RecvTimeoutError::Disconnected) && self.job.check().is_ok() {
-            if let Err(error) = without_panics(&work) {
+        while let wake @ (Ok(()) | Err(RecvTimeoutError::Timeout)) = woken.recv_timeout(at_least) {
+            let is_due = wake.is_ok() || self.counts.lock().is_ingesting;
+            if is_due && let Err(error) = self.job.check().and_then(|()| without_panics(&work)) {
                 self.report(what, &error);
                 pause(FOLLOW, &self.job);
             }
