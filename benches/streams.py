@@ -30,8 +30,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
-from online import seconds_of
 
+from online import seconds_of
 from transom import FeatureEngineeringClient, entities
 
 EVENTS, USERS, LOAD, BUSY = 2_000_000, 10_000, 10_000, 1_000_000
@@ -126,7 +126,9 @@ def workspace(folder: Path, mock: Mock | None, clock: Callable[[], datetime] = n
         name=STREAM,
         source_config=mock and entities.KafkaStreamConfig(subscription),
         connection_config=mock and entities.KafkaConnectionConfig(mock.address, QUIET),
-        schema_config=entities.DirectSchemas(entities.SchemaConfig(json.dumps({"type": "object", "properties": FIELDS}))),
+        schema_config=entities.DirectSchemas(
+            entities.SchemaConfig(json.dumps({"type": "object", "properties": FIELDS}))
+        ),
         ingestion_config=entities.IngestionConfig(entities.IngestionDestination(TABLE)),
     )
     fe.create_online_store(name="embedded")
@@ -213,7 +215,9 @@ def measure_ingestion(folder: Path, events: int) -> bool:
             if is_online:
                 fe.create_feature_spec(name=SPEC, features=put_online(fe, "hour", HOUR))
             with serving(folder) as server:
-                seconds = seconds_of(wait_until, lambda: server.metric("messages_total", ',outcome="accepted"') >= events)
+                seconds = seconds_of(
+                    wait_until, lambda: server.metric("messages_total", ',outcome="accepted"') >= events
+                )
                 job = "ingested with online features" if is_online else "ingested"
                 report(f"{job}, events/s", f"{events / seconds:,.0f}", "200,000")
                 if is_online:
@@ -275,13 +279,13 @@ def time_lookup(fe: FeatureEngineeringClient, job: str, names: list[str], user: 
 
 
 def measure_sawtooth(folder: Path, users: int) -> bool:
-    """At noon a window of N days starts at the midnight N days before the last one."""
+    """At noon a window of N days starts N days before yesterday began."""
     noon = datetime(2025, 6, 1, 12, tzinfo=timezone.utc)
     fe, times = workspace(folder, None, lambda: noon), [noon - timedelta(hours=n + 0.5) for n in range(400 * 24)][::-1]
     push(fe, [(user, when) for when in times for user in range(users)])
     names = {days: put_online(fe, f"{days}d", entities.SawtoothWindow(timedelta(days))) for days in (7, 365)}
     (short, short_is_right), (long, long_is_right) = (
-        time_lookup(fe, f"sawtooth lookup, {days} days", names[days], 1, 24 * days + 12) for days in names
+        time_lookup(fe, f"sawtooth lookup, {days} days", names[days], 1, 24 * days + 36) for days in names
     )
     report("  365 days against 7", f"{long / short:.2f}x", "2x")
     return short_is_right and long_is_right

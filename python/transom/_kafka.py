@@ -2,9 +2,10 @@
 
 import json
 from collections import deque
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from transom.errors import OperationFailed
 
@@ -17,7 +18,7 @@ Partition = tuple[str, int]
 
 
 class Client:
-    def __init__(self, settings: dict[str, str]) -> None:
+    def __init__(self, settings: dict[str, Any]) -> None:
         causes: deque[str] = deque(maxlen=1)
 
         def remember(error: KafkaError) -> None:
@@ -28,13 +29,14 @@ class Client:
         self._has_controller = False
         self._assigned: dict[Partition, tuple[int, int]] = {}
         # On connections of its own, since a broker answers nothing behind a fetch that is waiting for messages.
-        self._admin = AdminClient({**settings, "error_cb": remember})
-        self._consumer = Consumer({**settings})
+        self._admin = AdminClient(settings | {"error_cb": remember})
+        self._consumer = Consumer(settings)
 
     def topics(self, names: list[str] | None) -> str:
         """Whether each partition has a leader, by topic, as JSON. Topics that cannot be read are left out."""
+        wanted = [None] if names is None else names
         try:
-            clusters = [self._admin.list_topics(name, REQUEST_TIMEOUT) for name in names or [None]]
+            clusters = [self._admin.list_topics(name, REQUEST_TIMEOUT) for name in wanted]
         except KafkaException as error:
             self._admin.poll(0)
             raise OperationFailed(self._causes[-1] if self._causes else error.args[0].str()) from None
@@ -49,7 +51,9 @@ class Client:
         if not (names and self._has_controller):
             return dict.fromkeys(names, 0)
         ids = {}
-        for name, future in self._admin.describe_topics(TopicCollection(names), request_timeout=REQUEST_TIMEOUT).items():
+        for name, future in self._admin.describe_topics(
+            TopicCollection(names), request_timeout=REQUEST_TIMEOUT
+        ).items():
             if (error := future.exception()) is None:
                 ids[name] = future.result().topic_id.get_least_significant_bits() % 2**63
             elif error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
