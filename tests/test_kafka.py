@@ -167,6 +167,11 @@ def test_streams_and_topics_are_picked_up_while_the_server_runs(site):
     site.fe.delete_stream(name=STREAM)
     site.create(table="main.streams.again", subscribe=later)
     site.expect([3, 4], "main.streams.again")
+    site.fe.delete_stream(name=STREAM)
+    site.fe.sql("DROP TABLE main.streams.again")
+    site.create(table="main.streams.again", subscribe=later)
+    cluster.send(later, numbered([5]))
+    site.expect([3, 4, 5], "main.streams.again")
     assert "main.streams.named" not in server.request("GET", "/metrics")[1]
 
 
@@ -204,17 +209,19 @@ def test_a_topic_made_again_is_read_from_its_start(mocked, is_running):
     cluster, topic = mocked.cluster, mocked.cluster.new_topic()
     mocked.create(subscribe=topic)
     server = mocked.serve()
-    cluster.send(topic, numbered(range(3)))
+    cluster.send(topic, [*numbered(range(3)), b"old"])
     mocked.expect(range(3))
+    wait_until(lambda: counted(server, "rejected"))
     if not is_running:
         stop(server)
     cluster.delete_topic(topic)
     cluster.create_topic(topic, 2)
     # More than before, so that the old offset is one of the new topic's too.
-    cluster.send(topic, numbered(range(3, 10)))
+    cluster.send(topic, [b"new", *numbered(range(3, 10))])
     cluster.send(topic, numbered([10]), 1)
     server = server if is_running else mocked.serve()
     mocked.expect(range(11))
+    assert sorted(row["value"] for row in mocked.rejects()) == [b"new", b"old"]
     assert gauge(server, "resets_total") == 1
     assert "was made again" in mocked.log()
 

@@ -29,7 +29,7 @@ class Client:
         self._has_controller = False
         self._assigned: dict[Partition, tuple[int, int]] = {}
         # On connections of its own, since a broker answers nothing behind a fetch that is waiting for messages.
-        self._admin = AdminClient(settings | {"error_cb": remember})
+        self._admin = AdminClient(settings, error_cb=remember)
         self._consumer = Consumer(settings)
 
     def topics(self, names: list[str] | None) -> str:

@@ -9,6 +9,7 @@ mod frame;
 mod interpreter;
 mod json;
 mod kafka;
+mod records;
 mod training;
 mod values;
 mod workspace;

@@ -3,6 +3,7 @@
 mod backfills;
 mod cache;
 mod features;
+mod ingesters;
 mod lake_views;
 mod lookups;
 mod materializations;
@@ -13,6 +14,7 @@ mod row_edits;
 mod runs;
 mod schedule;
 mod statements;
+mod streams;
 mod table_properties;
 mod tables;
 mod tokens;
@@ -90,7 +92,7 @@ impl Workspace {
         &self.folder
     }
 
-    fn interpreter(&self) -> Result<&Arc<dyn Interpreter>> {
+    pub(crate) fn interpreter(&self) -> Result<&Arc<dyn Interpreter>> {
         self.settings
             .interpreter
             .as_ref()

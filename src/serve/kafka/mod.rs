@@ -8,6 +8,7 @@ mod reader;
 mod secrets;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
@@ -43,17 +44,17 @@ pub fn run_streams(workspace: &Workspace, metrics: &StreamMetrics, job: &Job) {
             let watched = without_panics(|| {
                 let streams = workspace.kafka_streams()?;
                 let is_gone = |ingester: &mut Arc<Ingester>| {
-                    !streams.iter().any(|(stream, id)| (stream, id) == (&ingester.stream, &ingester.table_id))
+                    !streams.iter().any(|(stream, folder)| (stream, folder) == (&ingester.stream, &ingester.folder))
                 };
                 for gone in running.extract_if(.., is_gone) {
                     gone.job.stop();
                     metrics.remove(&gone.stream.name.to_string());
                 }
-                for (stream, table_id) in streams {
+                for (stream, folder) in streams {
                     if !running.iter().any(|ingester| ingester.stream.name == stream.name) {
                         let (counts, job) = (metrics.add(&stream.name.to_string()), workspace.job(real_now()));
                         let troubles = Troubles::default();
-                        let ingester = Arc::new(Ingester { workspace, stream, table_id, job, counts, troubles });
+                        let ingester = Arc::new(Ingester { workspace, stream, folder, job, counts, troubles });
                         let its_own = ingester.clone();
 spawn(scope, move || its_own.run())?;
 running.push(ingester);
@@ -74,7 +75,7 @@ struct Ingester<'a> {
     workspace: &'a Workspace,
     stream: Stream,
     /// The ingestion table's, which tells this stream from one made again under its name.
-    table_id: String,
+    folder: PathBuf,
     job: Job,
     counts: Arc<Mutex<Counts>>,
     troubles: Troubles,
@@ -91,7 +92,7 @@ impl Wakers {
 
 impl Ingester<'_> {
     fn run(&self) {
-        let tidy = || self.workspace.tidy_stream(&self.stream, &self.now()).map(drop);
+        let tidy = || self.workspace.tidy_stream(&self.stream, &self.now());
         self.retry("starting", || {
             std::thread::scope(|scope| {
                 let ((follower, follows), (tidier, tidies)) = (sync_channel(1), sync_channel(1));
@@ -107,7 +108,7 @@ impl Ingester<'_> {
     /// The turn is given up on a failure, since another server may have what this one lacks.
     fn ingest(&self, wakers: &Wakers) -> Result<()> {
         let _turn = loop {
-            if let Some(turn) = self.workspace.ingestion_turn(&self.table_id)? {
+            if let Some(turn) = self.workspace.ingestion_turn(&self.folder)? {
                 break turn;
             }
             // These are now for the other server to report.

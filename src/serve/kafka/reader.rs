@@ -76,6 +76,7 @@ fn commit(ingester: &Ingester, batch: &Batch) -> Result<()> {
             value: cell(&part.values, row),
         }));
     }
+    ingester.workspace.check_ingestion_folder(&ingester.stream, &ingester.folder)?;
     let ingested = ingester.workspace.ingest(&ingester.stream, &messages, &ingester.now())?;
     let oldest = || messages.iter().filter_map(|message| message.timestamp).min().map(|time| time.min(real_now()));
     let ingested_to = batch.complete_at.or_else(oldest);
