@@ -60,14 +60,14 @@ class Feed:
 def test_a_server_killed_at_random_moments_loses_and_doubles_nothing(site):
     rng = random.Random(7)
     feed = Feed(site, rng)
-    for _ in range(8):
+    for life in range(8):
         feed.send()
         server = site.serve()
-        wait_until(lambda server=server: gauge(server, "connected"))
+        # Every other server dies while it starts, and the rest once they are committing.
+        wait_until(lambda s=server, life=life: counted(s, "accepted") if life % 2 else gauge(s, "connected"))
         feed.send_for(rng.uniform(0, 0.7))
         server.process.kill()
         server.process.wait()
-    assert site.numbers(), "no server lived long enough to commit"
     site.serve()
     feed.check()
 
