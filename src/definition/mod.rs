@@ -5,12 +5,12 @@
 
 mod backfill;
 mod feature;
+mod kafka_settings;
 mod materialization;
 mod name;
 mod online;
 mod operator;
 mod source;
-mod kafka_settings;
 mod stream;
 mod table_feature;
 mod trigger;
@@ -20,6 +20,7 @@ mod window;
 
 pub use backfill::{BackfillRange, BackfillRequest, BackfillState, BackfillStatus};
 pub use feature::{Argument, Feature, FeatureRef, Function, Meaning, with_upstream};
+pub use kafka_settings::KafkaSettings;
 pub use materialization::{
     Labels, MaterializeRequest, MaterializedFeature, OfflineStoreConfig, RefreshResult, RefreshStrategy,
 };
@@ -27,7 +28,6 @@ pub use name::FullName;
 pub(crate) use name::{check_distinct, same_name};
 pub use online::{FeatureSpec, FeatureSpecRequest, OnlineStore, OnlineStoreConfig};
 pub use operator::{Operator, OperatorKind};
-pub use kafka_settings::KafkaSettings;
 pub use source::{FieldDefinition, Origin, ScalarDataType, Source, SourceLateness, TableSource};
 pub use stream::{
     DirectSchemas, IngestionConfig, IngestionDestination, KafkaConnectionConfig, KafkaOptions, KafkaStreamConfig,

@@ -97,10 +97,7 @@ impl Server {
     }
 }
 
-fn spawn<'scope>(
-    scope: &'scope Scope<'scope, '_>,
-    work: impl FnOnce() + Send + 'scope,
-) -> std::io::Result<()> {
+fn spawn<'scope>(scope: &'scope Scope<'scope, '_>, work: impl FnOnce() + Send + 'scope) -> std::io::Result<()> {
     std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).map(drop)
 }
 

@@ -14,6 +14,7 @@ mod row_edits;
 mod runs;
 mod schedule;
 mod statements;
+mod streaming;
 mod streams;
 mod table_properties;
 mod tables;

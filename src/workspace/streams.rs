@@ -148,15 +148,12 @@ impl Workspace {
         let destination = self.destination(&stream)?;
         let ingested = destination.ingest(&Layout::of(&stream)?, messages, Origin::Push, job);
         let ingested = ingested.context(|| format!("stream `{}`", stream.name))?;
-        self.follow_stream(&stream.name, job)?;
+        let followed = self.follow_stream(&stream.name, job);
         // The push has succeeded, and what is not tidied now will be next time.
         let _ = destination.tidy(job);
-        Ok(ingested)
-    }
-
-    /// Brings what is derived from the stream up to its ingestion table.
-    pub(crate) fn follow_stream(&self, _stream: &FullName, _job: &Job) -> Result<()> {
-        Ok(())
+        followed
+            .map(|()| ingested)
+            .context(|| "the records were stored, so do not push them again; but online features are behind")
     }
 }
 

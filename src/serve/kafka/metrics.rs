@@ -60,7 +60,8 @@ impl StreamMetrics {
         for (stream, Counts { accepted, rejected, duplicates, lost, .. }) in &streams {
             let outcomes = [("accepted", accepted), ("rejected", rejected), ("duplicate", duplicates), ("lost", lost)];
             for (outcome, count) in outcomes {
-                text += &format!("transom_stream_messages_total{{stream=\"{stream}\",outcome=\"{outcome}\"}} {count}\n");
+                text +=
+                    &format!("transom_stream_messages_total{{stream=\"{stream}\",outcome=\"{outcome}\"}} {count}\n");
             }
         }
         for (name, kind, read) in SERIES {

@@ -56,8 +56,8 @@ pub fn run_streams(workspace: &Workspace, metrics: &StreamMetrics, job: &Job) {
                         let troubles = Troubles::default();
                         let ingester = Arc::new(Ingester { workspace, stream, folder, job, counts, troubles });
                         let its_own = ingester.clone();
-spawn(scope, move || its_own.run())?;
-running.push(ingester);
+                        spawn(scope, move || its_own.run())?;
+                        running.push(ingester);
                     }
                 }
                 Ok(())
@@ -97,7 +97,9 @@ impl Ingester<'_> {
             std::thread::scope(|scope| {
                 let ((follower, follows), (tidier, tidies)) = (sync_channel(1), sync_channel(1));
                 let wakers = Wakers([follower, tidier]);
-                spawn(scope, move || self.after_commits("updating online features", &follows, FOLLOW, || self.follow()))?;
+                spawn(scope, move || {
+                    self.after_commits("updating online features", &follows, FOLLOW, || self.follow())
+                })?;
                 spawn(scope, move || self.after_commits("tidying the table", &tidies, TIDY, tidy))?;
                 self.retry("ingestion", || self.ingest(&wakers));
                 Ok(())
