@@ -2,6 +2,7 @@
 
 import json
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicCollection, TopicPartition
@@ -77,6 +78,10 @@ class Client:
     def assign(self, partitions: dict[Partition, tuple[int, int]]) -> None:
         """Reads each partition from the first of its two offsets. The second is where it was last seen to end."""
         self._assigned = partitions
+        if partitions:
+            # A consumer that has yet to connect would look for the leaders only a second later.
+            with suppress(KafkaException):
+                self._consumer.list_topics(min(partitions)[0], REQUEST_TIMEOUT)
         self._consumer.assign([TopicPartition(*partition, start) for partition, (start, _) in partitions.items()])
 
     def unread(self) -> int:
