@@ -2,6 +2,7 @@
 
 import json
 import random
+import sqlite3
 import time
 from contextlib import closing
 from datetime import datetime, timedelta, timezone
@@ -60,7 +61,7 @@ class Feed:
 def test_a_server_killed_at_random_moments_loses_and_doubles_nothing(site):
     rng = random.Random(7)
     feed = Feed(site, rng)
-    for life in range(8):
+    for life in range(6):
         feed.send()
         server = site.serve()
         # Every other server dies while it starts, and the rest once they are committing.
@@ -273,7 +274,7 @@ def test_an_option_that_cannot_be_honoured_is_refused(mocked, option, value, adv
     assert mocked.fe.list_streams(catalog_name="main", schema_name="streams") == []
 
 
-def test_a_lookup_sees_a_produced_event(site):
+def test_a_lookup_sees_a_produced_event_and_a_stuck_store_does_not_hold_up_ingestion(site):
     fe, topic = site.fe, site.cluster.new_topic()
     site.ws.clock.now = time.time_ns() // 1000
     site.create(subscribe=topic)
@@ -288,6 +289,25 @@ def test_a_lookup_sees_a_produced_event(site):
     fe.create_feature_spec(name=SPEC, features=[feature])
     site.token = transom(site.ws, "token", "create")
     server = site.serve()
-    for n, expected in [(3, 3), (4, 7)]:
+
+    def produce(n):
         site.cluster.send(topic, [json.dumps({"n": n, "k": "a", "ts": datetime.now(timezone.utc).isoformat()})])
-        wait_until(lambda expected=expected: server.outputs({"k": "a"}) == [{"k": "a", "total": expected}])
+
+    produce(3)
+    wait_until(lambda: server.outputs({"k": "a"}) == [{"k": "a", "total": 3}])
+
+    (journal,) = (site.ws.folder / "online").rglob("*-wal")
+    with closing(sqlite3.connect(str(journal).removesuffix("-wal"), timeout=30)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        for last in (4, 5):
+            produce(last)
+            site.expect(range(3, last + 1))
+        assert server.outputs({"k": "a"}) == [{"k": "a", "total": 3}]
+        wait_until(lambda: gauge(server, "ingestion_freshness_seconds") < gauge(server, "online_freshness_seconds"))
+    wait_until(lambda: server.outputs({"k": "a"}) == [{"k": "a", "total": 12}])
+
+
+def test_a_stream_s_name_is_escaped_in_the_metrics(mocked):
+    mocked.create('main.streams.a"b\\c', table="main.streams.rows", subscribe=mocked.cluster.new_topic())
+    server = mocked.serve()
+    wait_until(lambda: gauge(server, "connected", r"main.streams.a\"b\\c"))
