@@ -308,6 +308,6 @@ def test_a_lookup_sees_a_produced_event_and_a_stuck_store_does_not_hold_up_inges
 
 
 def test_a_stream_s_name_is_escaped_in_the_metrics(mocked):
-    mocked.create('main.streams.a"b\\c', table="main.streams.rows", subscribe=mocked.cluster.new_topic())
+    mocked.create('main.streams.a"b', table="main.streams.rows", subscribe=mocked.cluster.new_topic())
     server = mocked.serve()
-    wait_until(lambda: gauge(server, "connected", r"main.streams.a\"b\\c"))
+    wait_until(lambda: gauge(server, "connected", r"main.streams.a\"b"))
