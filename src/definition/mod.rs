@@ -5,6 +5,7 @@
 
 mod backfill;
 mod feature;
+mod kafka_settings;
 mod materialization;
 mod name;
 mod online;
@@ -19,6 +20,7 @@ mod window;
 
 pub use backfill::{BackfillRange, BackfillRequest, BackfillState, BackfillStatus};
 pub use feature::{Argument, Feature, FeatureRef, Function, Meaning, with_upstream};
+pub use kafka_settings::KafkaSettings;
 pub use materialization::{
     Labels, MaterializeRequest, MaterializedFeature, OfflineStoreConfig, RefreshResult, RefreshStrategy,
 };

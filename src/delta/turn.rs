@@ -39,7 +39,7 @@ impl Turn {
     }
 
     /// None if another has it.
-    pub(super) fn take(path: &Path) -> Result<Option<Self>> {
+    pub fn take(path: &Path) -> Result<Option<Self>> {
         let file = File::options().create(true).append(true).open(path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),

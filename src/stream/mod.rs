@@ -6,6 +6,7 @@ mod identity;
 mod ingest;
 mod json;
 mod layout;
+mod moves;
 mod rejects;
 mod scalar;
 mod seen;

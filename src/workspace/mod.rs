@@ -3,6 +3,7 @@
 mod backfills;
 mod cache;
 mod features;
+mod ingesters;
 mod lake_views;
 mod lookups;
 mod materializations;
@@ -92,7 +93,7 @@ impl Workspace {
         &self.folder
     }
 
-    fn interpreter(&self) -> Result<&Arc<dyn Interpreter>> {
+    pub(crate) fn interpreter(&self) -> Result<&Arc<dyn Interpreter>> {
         self.settings
             .interpreter
             .as_ref()

@@ -115,7 +115,7 @@ impl Workspace {
     }
 
     /// Refuses a stream that has been deleted or replaced since it was read.
-    fn destination(&self, stream: &Stream) -> Result<Destination> {
+    pub(super) fn destination(&self, stream: &Stream) -> Result<Destination> {
         self.registry.read(|session| {
             if session.stream(&stream.name)? != *stream {
                 refuse!("stream `{}` has been made again with another definition; use `get_stream`", stream.name);
