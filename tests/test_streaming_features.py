@@ -97,6 +97,8 @@ def test_a_clock_set_back_gets_the_value_of_its_time(live):
     assert served(live) == [0]
     live.clock.now = NOW
     assert served(live, keys="ab") == [5, 0]
+    assert [live.fe.refresh_features()[0].strategy.value for _ in range(2)] == ["FULL", "NO_REFRESH"]
+    assert served(live) == [5]
 
 
 def test_state_that_has_left_every_window_is_removed(local):
@@ -143,9 +145,27 @@ def test_an_event_that_the_source_fails_on_is_an_error_and_not_a_stale_value(liv
     with raises_naming(OperationFailed, "1 / value.x", "Delete the rows"):
         served(live)
     assert "1 / value.x" in live.fe.list_materialized_features()[0].last_error
+    assert live.fe.run_pending() == []
     live.fe.sql(f"DELETE FROM {EVENTS} WHERE value.x = 0")
-    live.fe.refresh_features()
+    live.fe.run_pending()
     assert served(live) == [3]
+    assert live.fe.list_materialized_features()[0].last_error is None
+    live.fe.sql(f"INSERT INTO {EVENTS} SELECT named_struct('k', 'a', 'ts', value.ts, 'x', 0D) FROM {EVENTS}")
+    for call in (lambda: live.fe.refresh_features(full=True), lambda: served(live)):
+        with raises_naming(OperationFailed, "1 / value.x"):
+            call()
+
+
+def test_a_failing_offline_table_does_not_hold_up_the_online_state(local):
+    week = feature(local, "week", window=e.SawtoothWindow(timedelta(days=7)), filter_condition="1 / value.x > 0")
+    materialize(local, week, offline_config=offline_config())
+    push(local, ("a", NOW - 1, 1), ("a", NOW - 100 * DAY, 0))
+    local.clock.now += DAY
+    local.fe.run_pending()
+    assert [bool(record.last_error) for record in local.fe.list_materialized_features()] == [True, False]
+    local.fe.sql(f"INSERT INTO {EVENTS} SELECT * FROM {EVENTS} WHERE value.x = 1")
+    local.fe.run_pending()
+    assert served(local, "week") == [2]
 
 
 def test_deleting_one_feature_keeps_the_others_and_the_last_takes_the_state(live):
@@ -215,6 +235,8 @@ def push_and_look(barrier, folder, number):
     barrier.wait()
     for turn in range(5):
         push(ws, *[("a", NOW - 1 - 20 * n - 5 * number - turn, 1) for n in range(100)])
+        if turn == number:
+            ws.fe.refresh_features(full=True)
         seen += served(ws, "count") + served(ws, "middle")
     return seen
 

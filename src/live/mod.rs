@@ -18,4 +18,4 @@ pub use header::Header;
 pub use layout::{Layout, daily_state};
 pub use lookup::look_up;
 use read::{Reading, read};
-pub use update::{Progress, catch_up};
+pub use update::{Effort, Progress, catch_up};

@@ -31,42 +31,52 @@ pub struct Progress {
     pub source_files_read: usize,
 }
 
-/// With `full`, the state is built again from the whole ingestion table.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// Take in what is new.
+    Follow,
+    /// Also build the state again if a clock that was ahead has left it useless for now.
+    Refresh,
+    Rebuild,
+}
+
 pub fn catch_up(
     table: &OnlineTable,
     features: &[TableFeature],
     open_source: &dyn Fn() -> Result<EventSource>,
-    full: bool,
+    effort: Effort,
     spill_folder: &Path,
     job: &Job,
 ) -> Result<Progress> {
-    let mut source = open_source()?;
+    let source = open_source()?;
     let layout = Layout::new(features, &source)?;
     let settled = job.now().saturating_sub(CLOCK_SKEW);
     let own = |text: Option<String>| {
         let header = text.as_deref().map(Header::parse).transpose()?;
-        Ok::<_, Error>(header.filter(|header| header.layout == layout.fingerprint && !full))
+        Ok::<_, Error>(header.filter(|header| header.layout == layout.fingerprint))
     };
+    let can_go_on =
+        |header: &Header| effort == Effort::Follow || (effort == Effort::Refresh && header.settled <= job.now());
     let progress = |strategy, reason, entities_written, source: &EventSource| {
         let (source_version, source_files_read) = (source.version().version, source.files_read());
         Progress { strategy, reason, entities_written, source_version, source_files_read }
     };
     if let Some(header) = own(table.store.read_state(&table.id, &[]).ok().flatten().map(|(header, _)| header))?
-        && header.source == source.version()
+        && can_go_on(&header)
+        && (&header.source, &header.failure) == (&source.version(), &None)
         && header.next_due.is_none_or(|due| due > settled)
     {
         return Ok(progress(RefreshStrategy::NoRefresh, "the online state is current", 0, &source));
     }
     let mut change = table.store.change_state(&table.id)?;
-    let before = own(change.header()?)?;
-    if before.as_ref().is_some_and(|before| before.source.version > source.version().version) {
-        source = open_source()?;
-    }
+    // Opened again as the only writer, so that it is at least as new as the state.
+    let (stored, source) = (own(change.header()?)?, open_source()?);
+    let before = stored.clone().filter(can_go_on);
     let added = before.as_ref().map_or(Ok(None), |before| appended_files(&source, before, &layout))?;
     let settled = before.as_ref().filter(|_| added.is_some()).map_or(settled, |before| before.settled.max(settled));
     let cutoffs = Cutoffs { live: layout.live_from(settled), kept: layout.kept_from(settled) };
     let events = match shuffled(&source, &layout, added.as_deref(), cutoffs, spill_folder, job) {
-        Err(error) if !matches!(error, Error::Interrupted) => return Err(record_failure(change, before, error)),
+        Err(error) if !matches!(error, Error::Interrupted) => return Err(record_failure(change, stored, error)),
         events => events?,
     };
     if added.is_none() {

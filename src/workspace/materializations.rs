@@ -51,15 +51,18 @@ impl Workspace {
             }
             let (summary, last_error) = &tables[&record.table.key()];
             let streaming = record.online.as_ref().filter(|_| record.trigger == Trigger::StreamingMode);
-            let header = streaming.and_then(|online| {
+            let header = streaming.map(|online| {
                 let (table, store) = (&record.table, &online.config.online_store_name);
                 headers.entry((table.key(), store.clone())).or_insert_with(|| self.state_header(table, store)).clone()
             });
             let offline = record.offline.map(|_| (record.id, record.table, record.labels, false));
             let online = record.online.map(|online| (online.id, online.table, online.labels, true));
             described.extend(offline.into_iter().chain(online).map(|(id, table_name, labels, is_online)| {
-                let header = header.as_ref().filter(|_| is_online);
-                let updated = header.map(|header| header.updated);
+                let (updated, last_error) = match header.as_ref().filter(|_| is_online) {
+                    Some(Ok(Some(header))) => (Some(header.updated), header.failure.clone()),
+                    Some(Err(error)) => (None, Some(error.cause())),
+                    _ => (None, last_error.clone()),
+                };
                 MaterializedFeature {
                     materialized_feature_id: id,
                     feature_name: record.feature.clone(),
@@ -68,7 +71,7 @@ impl Workspace {
                     last_materialization_time: updated.or(summary.as_ref().map(|summary| summary.last_run)),
                     materialized_through: updated.or(summary.as_ref().map(|summary| summary.through)),
                     latest_backfill_operation: record.latest_backfill.clone(),
-                    last_error: header.and_then(|header| header.failure.clone()).or(last_error.clone()),
+                    last_error,
                     trigger: record.trigger.clone(),
                     labels,
                 }

@@ -41,6 +41,7 @@ use crate::job::Job;
 use crate::online::{OnlinePlan, Store};
 use crate::registry::Registry;
 use crate::runtime::default_memory_limit;
+use crate::source::SourceVersion;
 use crate::time::Micros;
 
 #[derive(Clone, Default)]
@@ -67,6 +68,8 @@ pub struct Workspace {
     plans: Cache<OnlinePlan>,
     endpoints: Cache<Endpoint>,
     token_hashes: Cache<HashSet<String>>,
+    /// By streaming table, when the scheduler last failed to update its state, and on which version of the source.
+    failed_states: Mutex<HashMap<String, (Micros, Option<SourceVersion>)>>,
 }
 
 impl Workspace {
@@ -85,8 +88,8 @@ impl Workspace {
         let folder = std::fs::create_dir_all(folder).and_then(|()| folder.canonicalize()).context(subject)?;
         let registry = Registry::open(&folder.join("registry.db")).context(subject)?;
         let memory_limit = settings.memory_limit.unwrap_or_else(default_memory_limit);
-        let (stores, plans, endpoints, token_hashes) = Default::default();
-        Ok(Self { folder, registry, settings, memory_limit, stores, plans, endpoints, token_hashes })
+        let (stores, plans, endpoints, token_hashes, failed_states) = Default::default();
+        Ok(Self { folder, registry, settings, memory_limit, stores, plans, endpoints, token_hashes, failed_states })
     }
 
     pub fn folder(&self) -> &Path {

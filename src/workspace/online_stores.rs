@@ -10,6 +10,7 @@ use crate::definition::{FullName, OnlineStore, RefreshStrategy, TableFeature, sa
 use crate::delta::Table;
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
+use crate::live::Effort;
 use crate::materialize::{Current, Summary};
 use crate::online::{OnlineTable, Publication, Store, open_store};
 use crate::registry::{Session, StoreRecord, TableRecord};
@@ -117,7 +118,7 @@ impl Workspace {
     /// `folder` is the materialized table's.
     pub(super) fn publish_to(&self, outlet: &Outlet, folder: &Path, job: &Job) -> Result<bool> {
         match outlet.1[0].stream() {
-            Some(_) => Ok(self.update_state(outlet, false, job)?.strategy != RefreshStrategy::NoRefresh),
+            Some(_) => Ok(self.update_state(outlet, Effort::Follow, job)?.strategy != RefreshStrategy::NoRefresh),
             None => publish_values(outlet, &Table::open(folder, None)?, job),
         }
     }

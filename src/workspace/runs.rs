@@ -8,7 +8,7 @@ use crate::definition::{FeatureRef, FullName, RefreshResult, RefreshStrategy, Ta
 use crate::delta::{Table, UPKEEP_INTERVAL};
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
-use crate::live::daily_state;
+use crate::live::{Effort, daily_state};
 use crate::materialize::{Goal, Outcome, Target, update, update_latest};
 use crate::registry::{Materialization, RunRecord, Session, TableKind, TableRecord};
 use crate::time::in_calendar;
@@ -82,7 +82,7 @@ impl Workspace {
 
     pub(super) fn run_table(&self, table: &Materialized, full: bool, job: &Job) -> Result<RefreshResult> {
         if table.trigger == Trigger::StreamingMode {
-            let result = self.run_state(table, full, job)?;
+            let result = self.run_state(table, if full { Effort::Rebuild } else { Effort::Refresh }, job)?;
             if table.record.kind == TableKind::Latest {
                 return Ok(result);
             }

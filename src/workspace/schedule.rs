@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Workspace;
 use super::online_stores::is_published;
 use super::runs::{Materialized, tables_of};
-use crate::definition::{FullName, OperatorKind, RefreshResult, RefreshStrategy, TableFeature, Trigger, next_firing};
+use crate::definition::{FullName, OperatorKind, RefreshResult, TableFeature, Trigger, next_firing};
 use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
 use crate::materialize::Summary;
@@ -77,21 +77,20 @@ impl Workspace {
         }
         // Whether it is due is asked only with the turn in hand, so that two schedulers never both think so.
         let Ok(_turn) = Turn::take(&self.folder_of(&table.record)) else { return Ok(None) };
+        let is_streaming = table.trigger == Trigger::StreamingMode;
+        let followed = if is_streaming { self.follow_if_due(&table, job)? } else { None };
+        if is_streaming && table.record.kind == TableKind::Latest {
+            return Ok(followed);
+        }
         let last = self.registry.read(|session| session.last_run(name))?;
         let failures = last.as_ref().and_then(|last| last.failure.as_ref()).map_or(0, |(count, _)| *count);
-        // A stream's state follows at once, and only its failures are worth a write to the registry.
-        let mut followed = None;
-        if table.trigger == Trigger::StreamingMode && failures == 0 {
-            followed = without_panics(|| self.run_state(&table, false, job)).ok();
-        }
         let is_due = match &last {
-            _ if table.trigger == Trigger::StreamingMode && failures == 0 && followed.is_none() => true,
             Some(last) if failures > 0 => job.now() >= last.attempted + (MINUTE << (failures - 1).min(6)).min(HOUR),
             // If it cannot be told, the run will say why.
             _ => self.is_due(&table, last.as_ref().map_or(Micros::MIN, |last| last.attempted), job).unwrap_or(true),
         };
         if !is_due {
-            return Ok(followed.filter(|result| result.strategy != RefreshStrategy::NoRefresh));
+            return Ok(followed);
         }
         let result = without_panics(|| self.run_table(&table, false, job));
         let failure = match &result {
@@ -103,9 +102,6 @@ impl Workspace {
     }
 
     fn is_due(&self, table: &Materialized, attempted: Micros, job: &Job) -> Result<bool> {
-        if table.trigger == Trigger::StreamingMode && table.record.kind == TableKind::Latest {
-            return Ok(false);
-        }
         let summary = Summary::of(&self.open_table(&table.record.name, None)?)?;
         let (now, last) = (job.now(), summary.last_run.max(attempted));
         let has_work = summary.next_due.is_some_and(|due| due <= now);

@@ -10,10 +10,11 @@ use super::online_stores::Outlet;
 use super::runs::{Materialized, tables_of};
 use super::training::Pinning;
 use crate::definition::{Feature, FullName, RefreshResult, RefreshStrategy, Trigger, same_name};
-use crate::error::{Context, Error, Result, refuse};
+use crate::error::{Context, Error, Result, refuse, without_panics};
 use crate::job::Job;
-use crate::live::{Header, Layout, Progress, catch_up};
+use crate::live::{Effort, Header, Layout, Progress, catch_up};
 use crate::online::{OnlineTable, Value};
+use crate::time::{MINUTE, Micros};
 use crate::training::{Graph, Materialized as Stored, Shaping};
 
 impl Workspace {
@@ -36,17 +37,17 @@ impl Workspace {
         followed.into_iter().try_for_each(|result| result.map(drop))
     }
 
-    pub(super) fn update_state(&self, (online, features): &Outlet, full: bool, job: &Job) -> Result<Progress> {
+    pub(super) fn update_state(&self, (online, features): &Outlet, effort: Effort, job: &Job) -> Result<Progress> {
         let open_source = || self.open_source(&features[0].rows, job);
-        catch_up(online, features, &open_source, full, &self.folder, job)
+        catch_up(online, features, &open_source, effort, &self.folder, job)
             .context(|| format!("online store `{}`", online.store_name))
     }
 
     /// A run of the online state alone. With several stores, the result is that of the one that had most to do.
-    pub(super) fn run_state(&self, table: &Materialized, full: bool, job: &Job) -> Result<RefreshResult> {
+    pub(super) fn run_state(&self, table: &Materialized, effort: Effort, job: &Job) -> Result<RefreshResult> {
         let name = &table.record.name;
         let runs: Vec<Result<Progress>> =
-            self.outlets(name)?.iter().map(|outlet| self.update_state(outlet, full, job)).collect();
+            self.outlets(name)?.iter().map(|outlet| self.update_state(outlet, effort, job)).collect();
         let runs = runs.into_iter().collect::<Result<Vec<_>>>().context(|| format!("updating `{name}`"))?;
         let Some(run) = runs.into_iter().max_by_key(|run| run.strategy as u8) else {
             return Ok(RefreshResult::idle(
@@ -68,10 +69,28 @@ impl Workspace {
         })
     }
 
-    /// What a streaming table's state in the store `store` says of itself, if it can be read.
-    pub(super) fn state_header(&self, table: &FullName, store: &str) -> Option<Header> {
-        let online = self.registry.read(|session| self.online_table(session, &session.table(table)?, store)).ok()?;
-        Header::parse(&online.store.read_state(&online.id, &[]).ok()??.0).ok()
+    /// The scheduler's run of the online state, if it changed anything. One that has failed is tried again after a
+    /// minute, or as soon as the ingestion table changes.
+    pub(super) fn follow_if_due(&self, table: &Materialized, job: &Job) -> Result<Option<RefreshResult>> {
+        let key = table.record.name.key();
+        let version = self.open_source(&table.features[0].rows, job).ok().map(|source| source.version());
+        let is_waiting =
+            |(time, failed): &(Micros, _)| *failed == version && (*time..time + MINUTE).contains(&job.now());
+        if self.failed_states.lock().get(&key).is_some_and(is_waiting) {
+            return Ok(None);
+        }
+        let result = without_panics(|| self.run_state(table, Effort::Follow, job));
+        match result {
+            Ok(_) => self.failed_states.lock().remove(&key),
+            Err(_) => self.failed_states.lock().insert(key, (job.now(), version)),
+        };
+        Ok(Some(result?).filter(|result| result.strategy != RefreshStrategy::NoRefresh))
+    }
+
+    /// What a streaming table's state in the store `store` says of itself.
+    pub(super) fn state_header(&self, table: &FullName, store: &str) -> Result<Option<Header>> {
+        let online = self.registry.read(|session| self.online_table(session, &session.table(table)?, store))?;
+        online.store.read_state(&online.id, &[])?.map(|(header, _)| Header::parse(&header)).transpose()
     }
 
     pub(super) fn layout_of(&self, table: &OnlineTable, job: &Job) -> Result<Layout> {
