@@ -58,7 +58,7 @@ impl StateChange for Transaction<'_> {
     fn put(&mut self, rows: &[StateRow]) -> Result<()> {
         let statement = "INSERT INTO transom_online_state SELECT $1, * FROM unnest($2, $3, $4)
                          ON CONFLICT (table_id, key) DO UPDATE SET value = excluded.value, due = excluded.due";
-        let (keys, values, dues): (Vec<&[u8]>, Vec<&[u8]>, Vec<Option<Micros>>) =
+        let (keys, values, dues): (Vec<_>, Vec<_>, Vec<_>) =
             rows.iter().map(|row| (&row.key[..], &row.value[..], row.due)).collect();
         self.query(statement, &[(&keys, Type::BYTEA_ARRAY), (&values, Type::BYTEA_ARRAY), (&dues, Type::INT8_ARRAY)])
             .map(drop)

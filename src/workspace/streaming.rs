@@ -84,7 +84,7 @@ impl Workspace {
             Ok(_) => self.failed_states.lock().remove(&key),
             Err(_) => self.failed_states.lock().insert(key, (job.now(), version)),
         };
-        Ok(Some(result?).filter(|result| result.strategy != RefreshStrategy::NoRefresh))
+        Ok(Some(result?).filter(|result| result.rows_written > 0 || result.strategy == RefreshStrategy::Full))
     }
 
     /// What a streaming table's state in the store `store` says of itself.
