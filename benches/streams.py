@@ -92,8 +92,8 @@ def event(user: int, when: str, amount: int) -> bytes:
 class Mock:
     """A broker in this process. It gives each topic four partitions, so more are had from more topics."""
 
-    def __init__(self, events: float) -> None:
-        self.producer = Producer(QUIET | {"test.mock.num.brokers": 1, "log_level": 0, "linger.ms": 2})
+    def __init__(self, events: float, linger_ms: int = 2) -> None:
+        self.producer = Producer(QUIET | {"test.mock.num.brokers": 1, "log_level": 0, "linger.ms": linger_ms})
         topics = [f"{TOPIC}-{n}" for n in range(int(events / EVENTS_PER_PARTITION / 4) + 1)]
         found = [self.producer.list_topics(topic, 30) for topic in topics]
         self.partitions = [(t, p) for t, each in zip(topics, found, strict=True) for p in each.topics[t].partitions]
@@ -202,7 +202,8 @@ def measure_ingestion(folder: Path, events: int) -> bool:
     users, amounts = rng.integers(0, USERS, events), rng.integers(1, 500, events)
     sums, counts = np.bincount(users, amounts, USERS), np.bincount(users, minlength=USERS)
     expected = list(zip(sums.tolist(), counts.tolist(), strict=True))
-    with closing(Mock(events)) as mock:
+    # The mock gives only one of the producer's batches per partition and fetch, so they must be large.
+    with closing(Mock(events, linger_ms=1000)) as mock:
         for n, (user, amount) in enumerate(zip(users.tolist(), amounts.tolist(), strict=True)):
             mock.send(n, event(user, (began + timedelta(minutes=10 * n / events)).isoformat(), amount))
             if n % 50_000 == 0:
