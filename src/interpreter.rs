@@ -36,7 +36,7 @@ pub type Topics = BTreeMap<String, BTreeMap<i32, bool>>;
 
 /// No call waits for more than a few seconds.
 pub trait KafkaClient {
-    /// Those of `names` that can be read, or all that can.
+    /// Those of `names` that may exist, or all. One that cannot be read has no partitions.
     fn topics(&self, names: Option<&[String]>) -> Result<Topics>;
 
     /// What tells a topic from an earlier one of its name: 0 if the broker has no ids, and nothing if it is gone.

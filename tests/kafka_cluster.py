@@ -60,7 +60,7 @@ class MockCluster(Cluster):
             assert self._call("conf_set", settings, name.encode(), value.encode(), error, c_size_t(512)) == 0
         self._owner = c_void_p(self._call("new", 0, settings, error, c_size_t(512), returns=c_void_p))
         self._cluster = c_void_p(self._call("mock_cluster_new", self._owner, 1, returns=c_void_p))
-        self._call("mock_set_controller_id", self._cluster, 1, returns=None)
+        self.set_controller(1)
         super().__init__(self._call("mock_cluster_bootstraps", self._cluster, returns=c_char_p).decode())
 
     def _call(self, name, *arguments, returns=c_int):
@@ -79,6 +79,12 @@ class MockCluster(Cluster):
         # The producer remembers the old topic's partitions and sequence numbers.
         super().close()
         super().__init__(self.address)
+
+    def set_controller(self, broker):
+        self._call("mock_set_controller_id", self._cluster, broker, returns=None)
+
+    def set_topic_error(self, name, code):
+        self._call("mock_topic_set_error", self._cluster, name.encode(), code, returns=None)
 
     def go_down(self):
         self._mock("broker_set_down", 1)

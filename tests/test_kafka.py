@@ -8,13 +8,14 @@ from contextlib import closing
 from datetime import datetime, timedelta, timezone
 
 import pytest
+from confluent_kafka import KafkaError
 from kafka_cluster import MockCluster, any_cluster
-from kafka_support import STREAM, Site, counted, gauge, numbered, stop
+from kafka_support import PAYLOAD, STREAM, Site, counted, gauge, numbered, stop
 from processes import wait_until
 from support import SCHEMA, raises_naming
 from test_serve import SPEC, transom
 
-from transom import entities
+from transom import FeatureEngineeringClient, entities
 from transom.errors import InvalidParameterValue
 
 
@@ -124,6 +125,83 @@ def test_one_of_two_servers_ingests_and_the_other_takes_over(site):
     feed.send()
     feed.check()
     assert gauge(second, "ingesting") == 1
+
+
+def test_a_server_that_cannot_log_in_leaves_the_stream_to_one_that_can(mocked):
+    topic = mocked.cluster.new_topic()
+    login = {"security.protocol": "${PROTOCOL}", "sasl.mechanism": "PLAIN", "sasl.username": "me"}
+    mocked.create(subscribe=topic, options=login | {"sasl.password": "${SECRET}"})
+    mocked.cluster.send(topic, numbered([1]))
+    first = mocked.serve(PROTOCOL="sasl_plaintext", SECRET="wrong")
+    wait_until(lambda: gauge(first, "ingesting"))
+    second = mocked.serve(PROTOCOL="plaintext", SECRET="unused")
+    mocked.expect([1])
+    assert (gauge(first, "ingesting"), gauge(second, "ingesting")) == (0, 1)
+
+
+def test_a_topic_s_id_is_learnt_late_and_then_waited_for(mocked):
+    cluster, topic = mocked.cluster, mocked.cluster.new_topic()
+    mocked.create(subscribe=topic)
+    cluster.send(topic, numbered([1]))
+    cluster.set_controller(-1)
+    server = mocked.serve()
+    mocked.expect([1])
+    cluster.set_controller(1)
+    wait_until(lambda: any(r"\"-1\":" in log.read_text() for log in mocked.ws.folder.glob("tables/*/*/*.json")))
+    stop(server)
+
+    cluster.delete_topic(topic)
+    cluster.create_topic(topic, 1)
+    cluster.send(topic, numbered([2, 3]))
+    cluster.set_controller(-1)
+    mocked.serve()
+    wait_until(lambda: "no id for topic" in mocked.log())
+    assert mocked.numbers() == [1]
+    cluster.set_controller(1)
+    mocked.expect([1, 2, 3])
+
+
+def test_latest_waits_for_an_unreadable_topic_and_holds_for_a_new_subscription(mocked):
+    cluster, latest = mocked.cluster, {"startingOffsets": "latest"}
+    first, second = cluster.new_topic(), cluster.new_topic()
+    for topic in (first, second):
+        cluster.send(topic, numbered([0]))
+    cluster.set_topic_error(first, KafkaError.TOPIC_AUTHORIZATION_FAILED)
+    mocked.create(subscribe=first, extra=latest)
+    server = mocked.serve()
+    wait_until(lambda: "must be readable" in mocked.log())
+    cluster.set_topic_error(first, KafkaError.NO_ERROR)
+    wait_until(lambda: gauge(server, "ingestion_freshness_seconds"))
+    cluster.send(first, numbered([1]))
+    mocked.expect([1])
+    stop(server)
+
+    mocked.fe.delete_stream(name=STREAM)
+    mocked.create(subscribe=second, extra=latest)
+    server = mocked.serve()
+    wait_until(lambda: gauge(server, "ingestion_freshness_seconds"))
+    cluster.send(second, numbered([2]))
+    mocked.expect([1, 2])
+
+
+def test_messages_that_grow_when_decoded_are_rejected_or_committed_in_parts(site, monkeypatch):
+    item = {"type": "object", "properties": {f"p{n}": {"type": "integer"} for n in range(100)}}
+    monkeypatch.setitem(PAYLOAD["properties"], "items", {"type": "array", "items": item})
+    topic = site.cluster.new_topic()
+    site.create(subscribe=topic)
+    values = [json.dumps({"n": n, "items": [{}] * (20_000 if n == 2 else 15_000)}) for n in range(5)]
+    small = "import transom._cli as c; C = c.FeatureEngineeringClient; "
+    small += "c.FeatureEngineeringClient = lambda folder: C(folder, memory_limit=1 << 26)"
+    site.cluster.send(topic, values)
+    server = site.serve(small)
+    wait_until(lambda: counted(server, "accepted") == 4, 60)
+    assert site.fe.sql(f"SELECT value.n AS n FROM {STREAM}_rows ORDER BY n").to_arrow()["n"].to_pylist() == [0, 1, 3, 4]
+    (reject,) = site.rejects()
+    assert (reject["offset"], "over 2000000 values" in reject["reason"]) == (2, True)
+
+    fe = FeatureEngineeringClient(workspace=site.ws.folder, memory_limit=1 << 26)
+    with raises_naming(InvalidParameterValue, "push fewer", "memory_limit"):
+        fe.push(stream=STREAM, records=[{"value": {"items": [{}] * 15_000}}] * 3)
 
 
 def test_malformed_messages_are_counted_and_do_not_stop_the_stream(site):
@@ -263,6 +341,11 @@ def test_a_server_without_the_extra_says_what_to_install(mocked):
         ("allow.auto.create.topics", "true", "false"),
         ("kafka.bootstrap.servers", "", "bootstrap_servers"),
         ("debug", "all", "credentials"),
+        ("kafka.sasl.kerberos.kinit.cmd", "${KINIT} -R", "run code"),
+        ("sasl.kerberos.principal", "two words", "run code"),
+        ("plugin.library.paths", "plugin", "run code"),
+        ("ssl.engine.location", "engine", "run code"),
+        ("ssl.providers", "legacy", "run code"),
         ("startingOffsets", "soon", "earliest"),
         ("startingOffset", "latest", "Did you mean `startingOffsets`"),
         ("maxOffsetsPerTrigger", "0", "above zero"),

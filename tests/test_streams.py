@@ -64,6 +64,7 @@ def test_a_stream_is_made_once_listed_and_deleted(fe):
         (lambda: KafkaConnectionConfig("host:1", {"sasl.password": "hunter2"}), "credential"),
         (lambda: KafkaConnectionConfig("host:1", {"SSL_KEY_PEM": "${A}hunter2"}), "credential"),
         (lambda: KafkaConnectionConfig("host:1", {"token.endpoint.url": "https://me:hunter2@host"}), "credential"),
+        (lambda: KafkaConnectionConfig("host:1", {"token.endpoint.url": "https://host?key=hunter2"}), "credential"),
         (lambda: KafkaStreamConfig(TOPIC.subscription_mode, {"kafka.sasl.jaas.config": "hunter2"}), "credential"),
     ],
 )

@@ -34,7 +34,7 @@ class Client:
         self._consumer = Consumer(settings)
 
     def topics(self, names: list[str] | None) -> str:
-        """Whether each partition has a leader, by topic, as JSON. Topics that cannot be read are left out."""
+        """Whether each partition has a leader, by topic, as JSON. A topic that cannot be read has none."""
         wanted = [None] if names is None else names
         try:
             clusters = [self._admin.list_topics(name, REQUEST_TIMEOUT) for name in wanted]
@@ -44,11 +44,14 @@ class Client:
         self._admin.poll(0)
         self._causes.clear()
         self._has_controller = clusters[0].controller_id in clusters[0].brokers
-        topics = [topic for cluster in clusters for topic in cluster.topics.values() if topic.partitions]
-        return json.dumps({t.topic: {p.id: p.leader >= 0 for p in t.partitions.values()} for t in topics})
+        listed = [topic for cluster in clusters for topic in cluster.topics.values()]
+        topics = [t for t in listed if t.error is None or t.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART]
+        return json.dumps(
+            {t.topic: {p.id: p.leader >= 0 for p in t.partitions.values() if not t.error} for t in topics}
+        )
 
     def topic_ids(self, names: list[str]) -> dict[str, int]:
-        """63 bits of each topic's id: 0 if the broker has no ids, and nothing if the topic is gone."""
+        """63 bits of each topic's id: 0 if the broker has no ids or no controller, and nothing if the topic is gone."""
         if not (names and self._has_controller):
             return dict.fromkeys(names, 0)
         ids = {}

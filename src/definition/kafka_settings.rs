@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::stream::{KafkaConnectionConfig, KafkaOptions, KafkaStreamConfig};
+use super::stream::{KafkaConnectionConfig, KafkaOptions, KafkaStreamConfig, is_variable};
 use crate::error::{Result, did_you_mean, refuse};
 
 const SPARK_OPTIONS: [&str; 2] = ["startingOffsets", "maxOffsetsPerTrigger"];
@@ -24,6 +24,13 @@ const REFUSED: [(&str, &str); 4] = [
     ("debug", "the client's own log may show credentials"),
     ("default.topic.config", "give each option by itself"),
 ];
+
+/// These name a command or a library, so only whoever starts the server may choose their values.
+const RUNS_CODE: [&str; 5] =
+    ["sasl.kerberos.kinit.cmd", "plugin.library.paths", "ssl.engine.location", "ssl.engine.id", "ssl.providers"];
+
+/// librdkafka puts these into the shell command that runs `kinit`.
+const IN_COMMAND: [&str; 3] = ["sasl.kerberos.principal", "sasl.kerberos.keytab", "sasl.kerberos.service.name"];
 
 const DEFAULTS: [(&str, &str); 8] = [
     ("client.id", "transom"),
@@ -76,12 +83,19 @@ impl KafkaSettings {
     fn pass_through(&mut self, given: &str, name: &str, value: &str) -> Result<()> {
         // librdkafka also takes a topic's options with this prefix.
         let is_named = |other: &str| other == name.strip_prefix("topic.").unwrap_or(name);
+        let is_plain = |c: char| c.is_alphanumeric() || "._-/@".contains(c);
+        let is_shell_text = IN_COMMAND.into_iter().any(is_named) && !value.chars().all(is_plain);
         if let Some((_, fixed, why)) = FIXED.iter().find(|(other, ..)| is_named(other)) {
             if !value.eq_ignore_ascii_case(fixed) {
                 refuse!("option `{given}` can only be `{fixed}`: {why}");
             }
         } else if let Some((_, why)) = REFUSED.iter().find(|(other, _)| is_named(other)) {
             refuse!("option `{given}` cannot be set: {why}");
+        } else if !is_variable(value) && (RUNS_CODE.into_iter().any(is_named) || is_shell_text) {
+            refuse!(
+                "option `{given}` can run code in the server: put its value in an environment variable of \
+                 `transom serve`, and give \"${{NAME}}\" here"
+            );
         } else if !name.contains('.') {
             refuse!(
                 "option `{given}` is neither librdkafka's nor one of `startingOffsets` and `maxOffsetsPerTrigger`.{}",

@@ -177,13 +177,11 @@ impl KafkaConnectionConfig {
 fn check_options(options: Option<&KafkaOptions>) -> Result<()> {
     for (name, value) in options.into_iter().flatten() {
         let spelt = name.to_lowercase().replace(['_', '-'], ".");
-        // A token endpoint's address is no secret, unless it has a login in it.
+        // A token endpoint's address is no secret, unless it has a login or a query in it.
         let is_address = spelt.ends_with(".url");
-        let is_secret = if is_address { value.contains('@') } else { SECRET_MARKS.iter().any(|m| spelt.contains(m)) };
-        let variable = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
-        let is_variable = variable.starts_with(|c: char| !c.is_ascii_digit())
-            && variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if is_secret && !is_variable {
+        let is_secret =
+            if is_address { value.contains(['@', '?']) } else { SECRET_MARKS.iter().any(|m| spelt.contains(m)) };
+        if is_secret && !is_variable(value) {
             refuse!(
                 "`{name}` is a credential, which is never stored: put it in an environment variable of `transom serve`, \
                  and give \"${{NAME}}\" here"
@@ -191,6 +189,12 @@ fn check_options(options: Option<&KafkaOptions>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether the whole of `value` is one `${NAME}`.
+pub(super) fn is_variable(value: &str) -> bool {
+    let name = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).unwrap_or_default();
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// Spacing and the order of keys make no other schema.

@@ -12,6 +12,9 @@ use arrow::datatypes::DataType;
 use super::shape::{Kind, Shape};
 use crate::error::Result;
 
+/// What a row of any column takes besides its text, even a null one.
+pub const CELL_BYTES: usize = size_of::<bool>() + size_of::<i64>();
+
 pub struct Column<'a> {
     pub shape: &'a Shape,
     valid: Vec<bool>,
@@ -53,11 +56,13 @@ impl<'a> Column<'a> {
         self.push_word(self.children[0].rows() as i64);
     }
 
-    pub fn push_null(&mut self) {
+    /// Returns how many cells that took.
+    pub fn push_null(&mut self) -> usize {
         self.valid.push(false);
         self.words.push(self.words.last().copied().unwrap_or(0));
-        if matches!(self.shape.kind, Kind::Object { .. }) {
-            self.children.iter_mut().for_each(Self::push_null);
+        match self.shape.kind {
+            Kind::Object { .. } => 1 + self.children.iter_mut().map(Self::push_null).sum::<usize>(),
+            _ => 1,
         }
     }
 

@@ -11,8 +11,11 @@ use super::rejects::{self, Reject};
 use super::seen::Seen;
 use super::{Ingested, Layout, Message, Origin, State};
 use crate::delta::{RowWriter, Table, Turn};
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, refuse};
 use crate::job::Job;
+
+/// More than any one message is decoded to, so that a batch can always be cut small enough.
+const LEAST_BUDGET: usize = 32 << 20;
 
 /// The folders of a stream's two tables.
 pub struct Destination {
@@ -22,7 +25,33 @@ pub struct Destination {
 
 impl Destination {
     pub fn ingest(&self, layout: &Layout, messages: &[Message], origin: Origin, job: &Job) -> Result<Ingested> {
-        let chunks = layout.decode(messages, job)?;
+        // A server may be ingesting several streams at once.
+        let budget = LEAST_BUDGET.max(job.memory_limit() / if origin == Origin::Push { 2 } else { 8 });
+        if let Some(chunks) = layout.decode(messages, budget, job)? {
+            return self.commit(layout, messages, &chunks, origin, job);
+        }
+        // A push is stored whole or not at all.
+        if origin == Origin::Push || messages.len() < 2 {
+            refuse!("the records take over {budget} bytes when decoded; push fewer at once, or raise memory_limit");
+        }
+        let (first, second) = messages.split_at(messages.len() / 2);
+        let (first, second) = (self.ingest(layout, first, origin, job)?, self.ingest(layout, second, origin, job)?);
+        Ok(Ingested {
+            accepted: first.accepted + second.accepted,
+            rejected: first.rejected + second.rejected,
+            duplicates: first.duplicates + second.duplicates,
+            offsets: second.offsets,
+        })
+    }
+
+    fn commit(
+        &self,
+        layout: &Layout,
+        messages: &[Message],
+        chunks: &[Chunk],
+        origin: Origin,
+        job: &Job,
+    ) -> Result<Ingested> {
         let _turn = Turn::wait(&self.table, job)?;
         let mut are_rejects_recorded = false;
         // Only a writer that takes no turn, such as a user's DELETE, can make this go round again.
@@ -44,7 +73,7 @@ impl Destination {
                 let is_new = seen.add(&hashes.map(|(hash, is_kept)| hash.filter(|_| *is_kept)).collect::<Vec<_>>())?;
                 is_kept.iter_mut().zip(is_new).for_each(|(is_kept, is_new)| *is_kept &= is_new);
             }
-            let mut files = write_kept(&table, &chunks, &is_kept, job)?.finish()?;
+            let mut files = write_kept(&table, chunks, &is_kept, job)?.finish()?;
 
             job.check()?;
             // First, since nothing is read again once the ingestion table's offsets have moved.

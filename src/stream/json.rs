@@ -1,6 +1,7 @@
 //! Parses a JSON document straight into a column.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::fmt;
 
@@ -14,9 +15,33 @@ use super::shape::{Kind, Member};
 use crate::definition::same_name;
 
 pub const DEEPEST: usize = 100;
+const MOST_CELLS: usize = 2_000_000;
+
+/// How many values one message has been decoded to. An absent property is one, although it takes no bytes.
+#[derive(Default)]
+pub struct Cells(Cell<usize>);
+
+impl Cells {
+    pub fn add(&self, count: usize) {
+        self.0.set(self.0.get() + count);
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.get()
+    }
+
+    fn check<E: Error>(&self) -> Result<(), E> {
+        if self.count() > MOST_CELLS {
+            return Err(E::custom(format_args!(
+                "the message has over {MOST_CELLS} values, counting absent properties"
+            )));
+        }
+        Ok(())
+    }
+}
 
 /// Adds one row to the column called `name`, or says why not and leaves a part of one.
-pub fn push_document(column: &mut Column, name: &str, bytes: &[u8]) -> Result<(), String> {
+pub fn push_document(column: &mut Column, name: &str, bytes: &[u8], cells: &Cells) -> Result<(), String> {
     let text = str::from_utf8(bytes).map_err(|error| format!("`{name}` is not UTF-8: {error}"))?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     // Producers mostly write a string key as it is, without JSON's quotes.
@@ -28,7 +53,7 @@ pub fn push_document(column: &mut Column, name: &str, bytes: &[u8]) -> Result<()
         return Err(format!("`{name}` is nested more than {DEEPEST} deep"));
     }
     let mut json = serde_json::Deserializer::from_str(text);
-    let slot = Slot { column, path: &Path { parent: None, name }, takes_null: false };
+    let slot = Slot { column, path: &Path { parent: None, name }, takes_null: false, cells };
     slot.deserialize(&mut json).and_then(|()| json.end()).map_err(|error| match error.is_data() {
         true => error.to_string(),
         false => format!("`{name}` is not JSON: {error}"),
@@ -87,15 +112,19 @@ struct Slot<'a, 'shape> {
     path: &'a Path<'a>,
     /// Null is as good as leaving out a property that is not required.
     takes_null: bool,
+    cells: &'a Cells,
 }
 
 impl<'de> DeserializeSeed<'de> for Slot<'_, '_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
+        let cells = self.cells;
+        cells.add(1);
         if !self.column.children.is_empty() {
-            return json.deserialize_any(self);
+            return json.deserialize_any(self).and_then(|()| cells.check());
         }
+        cells.check()?;
         match <&RawValue>::deserialize(json)?.get() {
             "null" => self.visit_unit(),
             json => push_json(self.column, json).map_err(|misfit| self.path.error(misfit)),
@@ -114,7 +143,8 @@ impl<'de> Visitor<'de> for Slot<'_, '_> {
         if !self.takes_null && !self.column.shape.is_nullable {
             return Err(self.misfit("null"));
         }
-        self.column.push_null();
+        // The column's own cell has been counted.
+        self.cells.add(self.column.push_null() - 1);
         Ok(())
     }
 
@@ -126,7 +156,7 @@ impl<'de> Visitor<'de> for Slot<'_, '_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let Kind::Array(_) = self.column.shape.kind else { return Err(self.misfit("an array")) };
         let (column, path) = (&mut self.column.children[0], &self.path.child(""));
-        while items.next_element_seed(Slot { column, path, takes_null: false })?.is_some() {}
+        while items.next_element_seed(Slot { column, path, takes_null: false, cells: self.cells })?.is_some() {}
         self.column.push_nested();
         Ok(())
     }
@@ -167,14 +197,19 @@ impl Slot<'_, '_> {
             if column.rows() > row {
                 return Err(path.error("appears twice (letter case is ignored)"));
             }
-            entries.next_value_seed(Slot { column, path, takes_null: !members[position].is_required })?;
+            entries.next_value_seed(Slot {
+                column,
+                path,
+                takes_null: !members[position].is_required,
+                cells: self.cells,
+            })?;
             next = position + 1;
         }
         for (member, column) in members.iter().zip(&mut self.column.children).filter(|(_, it)| it.rows() == row) {
             if member.is_required {
                 return Err(self.path.child(&member.name).error("is required, and missing"));
             }
-            column.push_null();
+            self.cells.add(column.push_null());
         }
         Ok(())
     }
@@ -187,7 +222,13 @@ impl Slot<'_, '_> {
                 return Err(path.error("appears twice"));
             }
             self.column.children[0].push_text(&name);
-            entries.next_value_seed(Slot { column: &mut self.column.children[1], path, takes_null: false })?;
+            self.cells.add(1);
+            entries.next_value_seed(Slot {
+                column: &mut self.column.children[1],
+                path,
+                takes_null: false,
+                cells: self.cells,
+            })?;
         }
         Ok(())
     }

@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 
 use super::Message;
-use super::column::Column;
+use super::column::{CELL_BYTES, Column};
 use super::identity::{Hash, Identity};
-use super::json::push_document;
+use super::json::{Cells, push_document};
 use super::shape::Shape;
 use crate::columns::{find_stored, type_name};
 use crate::definition::Stream;
@@ -22,6 +24,8 @@ pub const MOST_MESSAGE_BYTES: usize = 16 << 20;
 const CHUNK_MESSAGES: usize = 8192;
 /// Keeps a column's offsets well within 32 bits.
 const CHUNK_BYTES: usize = 16 << 20;
+/// A thread adds to the batch's size in steps of this much, so that threads seldom meet.
+const STEP_BYTES: usize = 64 << 10;
 
 pub struct Layout {
     pub(super) key: Option<Shape>,
@@ -68,16 +72,28 @@ impl Layout {
         Ok(())
     }
 
-    pub(super) fn decode(&self, messages: &[Message], job: &Job) -> Result<Vec<Chunk>> {
-        parallel(runs(messages.iter().map(Message::bytes)), |run| job.check().and_then(|()| self.chunk(messages, run)))
+    /// None if the cells, apart from their text, take more than `budget` bytes.
+    pub(super) fn decode(&self, messages: &[Message], budget: usize, job: &Job) -> Result<Option<Vec<Chunk>>> {
+        let spent = AtomicUsize::new(0);
+        let spend = |bytes| spent.fetch_add(bytes, Relaxed) + bytes <= budget;
+        let decode = |run| job.check().and_then(|()| self.chunk(messages, run, spend));
+        Ok(parallel(runs(messages.iter().map(Message::bytes)), decode)?.into_iter().collect())
     }
 
-    fn chunk(&self, messages: &[Message], run: Range<usize>) -> Result<Chunk> {
+    fn chunk(&self, messages: &[Message], run: Range<usize>, spend: impl Fn(usize) -> bool) -> Result<Option<Chunk>> {
         let (mut key, mut value) = (self.key.as_ref().map(Column::new), Column::new(&self.value));
         let (mut origins, mut rejects) = (Vec::with_capacity(run.len()), Vec::new());
+        let mut owed = 0;
         for number in run {
-            match push_message(key.as_mut(), &mut value, &messages[number]) {
-                Ok(()) => origins.push(number),
+            let cells = Cells::default();
+            match push_message(key.as_mut(), &mut value, &messages[number], &cells) {
+                Ok(()) => {
+                    origins.push(number);
+                    owed += cells.count() * CELL_BYTES;
+                    if owed >= STEP_BYTES && !spend(std::mem::take(&mut owed)) {
+                        return Ok(None);
+                    }
+                }
                 Err(reason) => {
                     key.iter_mut().chain([&mut value]).for_each(|column| column.truncate(origins.len()));
                     rejects.push((number, reason));
@@ -87,7 +103,7 @@ impl Layout {
         let columns = key.into_iter().chain([value]).map(Column::finish).collect::<Result<_>>()?;
         let rows = RecordBatch::try_new(self.schema.clone(), columns)?;
         let hashes = self.identity.as_ref().map_or(Ok(Vec::new()), |identity| identity.hashes(&rows))?;
-        Ok(Chunk { rows, origins, hashes, rejects })
+        Ok(Some(Chunk { rows, origins, hashes, rejects }))
     }
 }
 
@@ -106,20 +122,20 @@ pub(super) fn runs(sizes: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
     runs
 }
 
-fn push_message(key: Option<&mut Column>, value: &mut Column, message: &Message) -> Result<(), String> {
+fn push_message(key: Option<&mut Column>, value: &mut Column, message: &Message, cells: &Cells) -> Result<(), String> {
     if message.bytes() > MOST_MESSAGE_BYTES {
         return Err(format!("the message has {} bytes, and the limit is {MOST_MESSAGE_BYTES}", message.bytes()));
     }
     let tombstone = "the message has no value (it is a tombstone)";
     let payload = message.value.filter(|bytes| bytes.trim_ascii() != b"null").ok_or(tombstone)?;
-    push_document(value, "value", payload)?;
+    push_document(value, "value", payload, cells)?;
     match (key, message.key) {
-        (Some(key), Some(bytes)) => push_document(key, "key", bytes)?,
+        (Some(key), Some(bytes)) => push_document(key, "key", bytes, cells)?,
         (Some(key), None) => match key.shape.members().iter().find(|member| member.is_required) {
             Some(member) if !key.shape.is_nullable => {
                 return Err(format!("the message has no key, and `key.{}` is required", member.name));
             }
-            _ => key.push_null(),
+            _ => cells.add(key.push_null()),
         },
         (None, _) => {}
     }

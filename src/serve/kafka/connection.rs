@@ -1,7 +1,8 @@
 //! A stream's client, and the partitions that its subscription stands for.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use regex::Regex;
 
@@ -13,6 +14,8 @@ use crate::interpreter::{KafkaClient, Partition};
 use crate::serve::pause;
 
 const RETRY: Duration = Duration::from_millis(250);
+/// How long a server that gets no answer keeps the stream from the others.
+pub const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Whether each partition has a leader.
 pub type Layout = BTreeMap<Partition, bool>;
@@ -29,6 +32,8 @@ pub struct Connection<'a> {
     subscription: Subscription,
     client: Box<dyn KafkaClient>,
     secrets: Secrets,
+    /// A topic that the last layout lacks although it may exist.
+    pub unreadable: Cell<Option<String>>,
 }
 
 impl<'a> Connection<'a> {
@@ -49,7 +54,7 @@ impl<'a> Connection<'a> {
         let (settings, mut secrets) = (KafkaSettings::of(source, connection)?, Secrets::default());
         let client = ingester.workspace.interpreter()?.kafka_client(&secrets.fill_in(&settings.client)?);
         let client = client.map_err(|error| Error::Failed(secrets.hidden_in(&error.cause())))?;
-        Ok(Self { settings, ingester, subscription, client, secrets })
+        Ok(Self { settings, ingester, subscription, client, secrets, unreadable: Cell::default() })
     }
 
     /// The only way to the client, so that no secret gets out in an error.
@@ -62,14 +67,18 @@ impl<'a> Connection<'a> {
         Error::Failed(self.secrets.hidden_in(cause))
     }
 
-    /// Calls until the brokers answer. The client reconnects by itself.
+    /// Calls until the brokers answer or patience runs out. The client reconnects by itself.
     pub fn insist<T>(&self, call: impl Fn(&dyn KafkaClient) -> Result<T>) -> Result<T> {
+        let began = Instant::now();
         loop {
             match self.call(&call) {
                 Err(Error::Failed(cause)) => {
                     self.ingester.counts.lock().is_connected = false;
                     // The rest is a timing, which would make every message a new one.
                     let cause = cause.split(" (after ").next().unwrap_or_default();
+                    if began.elapsed() >= PATIENCE {
+                        return Err(Error::Failed(cause.into()));
+                    }
                     self.ingester.report("reaching Kafka", &Error::Failed(cause.into()));
                     pause(RETRY, &self.ingester.job);
                 }
@@ -84,7 +93,11 @@ impl<'a> Connection<'a> {
             Subscription::Matching(_) => None,
         };
         let mut layout = Layout::new();
+        self.unreadable.set(None);
         for (topic, partitions) in self.insist(|client| client.topics(names.as_deref()))? {
+            if partitions.is_empty() && (names.is_some() || self.subscription.has(&topic, 0)) {
+                self.unreadable.set(Some(topic.clone()));
+            }
             let wanted = partitions.into_iter().filter(|(number, _)| self.subscription.has(&topic, *number));
             layout.extend(wanted.map(|(number, has_leader)| ((topic.clone(), number), has_leader)));
         }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use connection::Connection;
+use connection::{Connection, PATIENCE};
 use metrics::Counts;
 pub use metrics::StreamMetrics;
 use parking_lot::Mutex;
@@ -32,6 +32,8 @@ const FOLLOW: Duration = Duration::from_secs(1);
 const TIDY: Duration = Duration::from_secs(60);
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+/// The pause after a long attempt, in which a server that is waiting for the turn gets it.
+const HANDOVER: Duration = WATCH.saturating_mul(3);
 /// A trouble that lasts is logged again after this long.
 const REPEAT: Duration = Duration::from_secs(60);
 
@@ -151,9 +153,9 @@ impl Ingester<'_> {
             let began = Instant::now();
             let Err(error) = without_panics(&mut work) else { return };
             self.report(what, &error);
-            backoff = if began.elapsed() > LONGEST_BACKOFF { SHORTEST_BACKOFF } else { backoff };
-            pause(backoff, &self.job);
-            backoff = LONGEST_BACKOFF.min(2 * backoff);
+            let was_long = began.elapsed() >= PATIENCE;
+            pause(if was_long { HANDOVER } else { backoff }, &self.job);
+            backoff = if was_long { SHORTEST_BACKOFF } else { LONGEST_BACKOFF.min(2 * backoff) };
         }
     }
 

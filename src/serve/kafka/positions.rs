@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Ingester;
 use super::connection::{Connection, Layout};
+use crate::definition::Stream;
 use crate::error::{Error, Result};
 use crate::interpreter::Partition;
 use crate::serve::log;
@@ -11,14 +12,22 @@ use crate::stream::Offsets;
 
 /// No partition has this number. Its offset is the id of the topic that the others are offsets in.
 const TOPIC_ID: i32 = -1;
-/// No topic has this name. It marks a stream that has started, even if there was nothing to read.
-const STARTED: &str = "*";
 
 #[derive(Default)]
 pub struct Positions {
     /// Where to start, and where the partition ends.
     pub assigned: BTreeMap<Partition, (i64, i64)>,
     pub topic_ids: BTreeMap<String, i64>,
+}
+
+/// A name that no topic has. It marks a subscription that has started, even if there was nothing to read.
+fn start_marker(stream: &Stream) -> Result<String> {
+    Ok(format!("*{}", serde_json::to_string(&stream.source_config.as_ref().map(|source| &source.subscription_mode))?))
+}
+
+/// Without its id, a topic that had one cannot be told from a new one.
+pub fn missing_id(topic: &str) -> Error {
+    Error::Failed(format!("the brokers give no id for topic `{topic}`, which had one; they may have no controller"))
 }
 
 /// Commits every start that is not the stored one before anything is read from it, so that a restart finds it.
@@ -28,19 +37,26 @@ pub fn settle(ingester: &Ingester, connection: &Connection, layout: &Layout) -> 
     let mut names: Vec<&str> = layout.keys().map(|(topic, _)| topic.as_str()).collect();
     names.dedup();
     let topic_ids = connection.insist(|client| client.topic_ids(&names))?;
+    if let Some((topic, _)) = topic_ids.iter().find(|(topic, id)| **id == 0 && stored_at(topic, TOPIC_ID).is_some()) {
+        return Err(missing_id(topic));
+    }
     let led: Vec<Partition> = layout.iter().filter(|(_, led)| **led).map(|(partition, _)| partition.clone()).collect();
     let bounds = connection.insist(|client| client.bounds(&led))?;
-    let skips_history = connection.settings.starts_at_latest && stored_at(STARTED, TOPIC_ID).is_none();
+    let started = start_marker(&ingester.stream)?;
+    let skips_history = connection.settings.starts_at_latest && stored_at(&started, TOPIC_ID).is_none();
+    if let Some(topic) = connection.unreadable.take().filter(|_| skips_history) {
+        return Err(Error::Failed(format!("to start at the latest offsets, topic `{topic}` must be readable")));
+    }
     if skips_history && bounds.len() < layout.len() {
         return Err(Error::Failed("to start at the latest offsets, every partition's leader must answer".into()));
     }
 
     let (mut assigned, mut moves, mut losses) = (BTreeMap::new(), Offsets::new(), Vec::new());
     if skips_history {
-        moves.insert(STARTED.into(), [(TOPIC_ID, 0)].into());
+        moves.insert(started, [(TOPIC_ID, 0)].into());
     }
     for (topic, &id) in &topic_ids {
-        let known_id = stored_at(topic, TOPIC_ID).filter(|_| id != 0);
+        let known_id = stored_at(topic, TOPIC_ID);
         let is_remade = known_id.is_some_and(|known| known != id);
         let mut moved = BTreeMap::new();
         if is_remade {

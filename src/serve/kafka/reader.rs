@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use arrow::array::{Array, LargeBinaryArray};
 
 use super::connection::{Connection, Layout};
-use super::positions::{Positions, settle};
+use super::positions::{Positions, missing_id, settle};
 use super::{Ingester, Wakers};
 use crate::error::{Error, Result, without_panics};
 use crate::interpreter::Polled;
@@ -137,11 +137,18 @@ impl Reader<'_> {
     fn discover(&mut self) -> Result<()> {
         let (layout, assigned) = (self.connection.layout()?, &self.positions.assigned);
         let has_new = layout.iter().any(|(partition, &has_leader)| has_leader && !assigned.contains_key(partition));
-        if has_new || assigned.keys().any(|partition| !layout.contains_key(partition)) {
+        if has_new || assigned.keys().any(|partition| !layout.contains_key(partition)) || self.has_new_id()? {
             self.flush()?;
             return self.assign(&layout);
         }
         self.check_ids(self.positions.topic_ids.keys().map(String::as_str).collect())
+    }
+
+    /// Whether a topic that had no id when it was assigned has one now.
+    fn has_new_id(&self) -> Result<bool> {
+        let without = self.positions.topic_ids.iter().filter(|(_, id)| **id == 0);
+        let topics: Vec<&str> = without.map(|(topic, _)| topic.as_str()).collect();
+        Ok(self.connection.insist(|client| client.topic_ids(&topics))?.values().any(|id| *id != 0))
     }
 
     /// The client would carry an offset over into a new topic of the same name, and so skip its first messages.
@@ -149,7 +156,8 @@ impl Reader<'_> {
         let known = |topic: &str| self.positions.topic_ids.get(topic).filter(|id| **id != 0);
         let topics: Vec<&str> = topics.into_iter().filter(|topic| known(topic).is_some()).collect();
         let ids = self.connection.insist(|client| client.topic_ids(&topics))?;
-        match topics.iter().find(|topic| ids.get(**topic).is_none_or(|id| *id != 0 && Some(id) != known(topic))) {
+        match topics.iter().find(|topic| ids.get(**topic) != known(topic)) {
+            Some(topic) if ids.get(*topic) == Some(&0) => Err(missing_id(topic)),
             Some(topic) => Err(Error::Failed(format!("topic `{topic}` was deleted while it was being read"))),
             None => Ok(()),
         }
