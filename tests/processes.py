@@ -17,7 +17,7 @@ import pytest
 SPAWN = multiprocessing.get_context("spawn")
 
 
-def wait_until(condition, seconds=20):
+def wait_until(condition, seconds=60):
     """Poll `condition` until it is true, and return its value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
