@@ -14,6 +14,8 @@ mod lake_view;
 mod live;
 mod materialize;
 mod online;
+mod pool;
+mod postgres;
 #[cfg(feature = "python")]
 mod python;
 mod registry;

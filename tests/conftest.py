@@ -1,15 +1,65 @@
 import multiprocessing
 import os
+import uuid
+from fnmatch import fnmatch
 
 import pytest
 
 pytest.register_assert_rewrite("postgres", "processes", "support")
 
-from postgres import find_programs, running_server  # noqa: E402
 from processes import kill, workers  # noqa: E402
 from support import PEAK, SCHEMA, SPEND, Workspace, daily_events, full_name  # noqa: E402
 
+from postgres import find_programs, running_server  # noqa: E402
 from transom.entities import OnlineStoreConfig  # noqa: E402
+
+# These run once with each kind of registry.
+ON_BOTH_REGISTRIES = [
+    "test_features::*",
+    "test_statements::*",
+    "test_concurrency::test_processes_*",
+    "test_concurrency::test_threads_*",
+    "test_concurrency::*_fork",
+    "test_backfill_operations::*cancel*",
+    "test_backfill_operations::*request_id*",
+    "test_backfill_operations::*listed*",
+    "test_backfill_operations::test_a_killed_worker_*",
+    "test_backfill_operations::*_vanishes",
+    "test_online::test_a_store_is_created_*",
+    "test_online::test_deleting_a_twin_*",
+    "test_online::test_a_moved_workspace_*",
+    "test_serve::test_a_spec_is_created_*",
+    "test_serve::test_a_server_runs_*",
+    "test_streams::test_a_stream_*",
+    "test_streams::test_racing_*",
+    "test_triggers::test_a_run_by_hand_*",
+    "test_view_catalog::test_a_cell_*",
+    "test_view_catalog::test_a_refusal_*",
+    "test_view_catalog::test_the_scheduler_*",
+]
+
+
+def pytest_configure():
+    """No fixture of any scope can reach the developer's registry."""
+    os.environ.pop("TRANSOM_REGISTRY", None)
+
+
+def pytest_generate_tests(metafunc):
+    name = f"{metafunc.module.__name__}::{metafunc.function.__name__}"
+    if any(fnmatch(name, pattern) for pattern in ON_BOTH_REGISTRIES):
+        metafunc.parametrize("registry", ["sqlite", "shared"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def registry(request, monkeypatch):
+    """Sets `$TRANSOM_REGISTRY` to a new shared registry and returns its URL, if the parameter is `shared`."""
+    if getattr(request, "param", None) != "shared":
+        return None
+    database = request.getfixturevalue("postgres")
+    url = database.url(schema=f"test_{uuid.uuid4().hex}")
+    monkeypatch.setenv("PGPASSWORD", database.password)
+    monkeypatch.setenv("TRANSOM_REGISTRY", url)
+    return url
 
 
 @pytest.fixture(autouse=True)

@@ -5,9 +5,9 @@ import uuid
 from dataclasses import replace
 
 import pytest
-from postgres import make_certificate
 from support import SPEND, daily_events, day, full_name, raises_naming
 
+from postgres import make_certificate
 from transom.errors import InvalidParameterValue, OperationFailed
 
 CONNECTIONS = "pg_stat_activity WHERE application_name = 'transom' AND datname = current_database()"

@@ -23,6 +23,9 @@ def _parser() -> argparse.ArgumentParser:
     # Accepted before or after the command.
     shared = argparse.ArgumentParser(add_help=False)
     shared.add_argument("--workspace", default=argparse.SUPPRESS, help="default: $TRANSOM_WORKSPACE, else ~/.transom")
+    shared.add_argument(
+        "--registry", default=argparse.SUPPRESS, help="a PostgreSQL URL; default: $TRANSOM_REGISTRY, else the folder's"
+    )
     parser = argparse.ArgumentParser(prog="transom", parents=[shared])
     commands = parser.add_subparsers(required=True, metavar="command")
 
@@ -60,7 +63,9 @@ def _list_tokens(fe: FeatureEngineeringClient, _: argparse.Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(arguments)
     try:
-        args.run(FeatureEngineeringClient(getattr(args, "workspace", None)), args)
+        args.run(
+            FeatureEngineeringClient(getattr(args, "workspace", None), registry=getattr(args, "registry", None)), args
+        )
     except TransomError as error:
         print(f"transom: {error}", file=sys.stderr)
         return 1

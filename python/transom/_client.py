@@ -69,6 +69,8 @@ class FeatureEngineeringClient:
         clock: Returns "now" for every feature decision. It needs `workspace`, so that a test cannot advance real
             tables.
         memory_limit: In bytes. By default half of what the machine or its cgroup allows. Larger jobs spill to disk.
+        registry: `postgresql://user@host/database`, to share the workspace between machines. By default
+            `$TRANSOM_REGISTRY`. If that is unset, or this is empty, the registry is in the folder.
     """
 
     @checked
@@ -79,6 +81,7 @@ class FeatureEngineeringClient:
         principal: str | None = None,
         clock: Callable[[], datetime] | None = None,
         memory_limit: int | None = None,
+        registry: str | None = None,
     ) -> None:
         if clock is not None and not workspace:
             raise InvalidParameterValue("with a clock, name the workspace, so that a test cannot advance real tables")
@@ -89,6 +92,7 @@ class FeatureEngineeringClient:
             memory_limit=memory_limit,
             worker_command=[sys.executable, "-m", "transom._worker"],
             package_folder=os.path.dirname(os.path.dirname(__file__)),
+            registry=(os.environ.get("TRANSOM_REGISTRY") if registry is None else registry) or None,
         )
         _current.latest = self
 

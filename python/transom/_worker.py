@@ -13,7 +13,8 @@ def main(workspace: str, operation_id: str) -> None:
             os.closerange(descriptor, descriptor + 1)
     # Opening a workspace that has been removed would create it again.
     if os.path.isdir(os.path.join(workspace, "operations")):
-        _native.Workspace(workspace, principal="worker").run_backfill(operation_id)
+        registry = os.environ.get("TRANSOM_REGISTRY")
+        _native.Workspace(workspace, principal="worker", registry=registry).run_backfill(operation_id)
 
 
 if __name__ == "__main__":

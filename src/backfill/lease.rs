@@ -1,28 +1,25 @@
-//! The worker process and its lease, as two files in the workspace.
+//! The worker process and its lease.
 //!
-//! The worker's output goes to a log file that it holds locked from before it starts until it dies, so its death is
-//! seen at once. A worker that is only paused is caught by the age of the lease file, which it keeps rewriting. That
-//! is a file and not a registry row because a process paused inside a transaction would block the whole workspace.
+//! The worker's output goes to a log file that it holds locked from before it starts until it dies, so on its machine
+//! its death is seen at once. A worker that is only paused, or is on another machine, is judged by its renewals.
 
 use std::fs::{File, OpenOptions, TryLockError};
-use std::io::{ErrorKind, Read};
-use std::os::unix::fs::FileExt;
+use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
+use super::renewals::Renewals;
 use crate::error::Result;
 use crate::job::Job;
-use crate::time::{Micros, SECOND, real_now};
+use crate::registry::Shared;
+use crate::time::{Micros, SECOND};
 
 const LEASE: Micros = 20 * SECOND;
-const RENEWAL: Duration = Duration::from_millis(100);
 
-pub struct Lease {
+pub struct Lease<'a> {
     log: PathBuf,
-    /// Holds the time of the last renewal and the percentage done.
-    renewals: PathBuf,
+    renewals: Renewals<'a>,
 }
 
 pub enum Liveness {
@@ -30,10 +27,10 @@ pub enum Liveness {
     Lost { reason: String },
 }
 
-impl Lease {
+impl<'a> Lease<'a> {
     /// `id` is one that Transom made.
-    pub fn new(folder: &Path, id: &str) -> Self {
-        Self { log: folder.join(format!("{id}.log")), renewals: folder.join(format!("{id}.lease")) }
+    pub fn new(folder: &Path, id: &str, shared: Option<&'a Shared>) -> Self {
+        Self { log: folder.join(format!("{id}.log")), renewals: Renewals::new(folder, id, shared) }
     }
 
     /// Starts the lease. It lasts while the returned file, or a process that was given it, stays open.
@@ -41,8 +38,7 @@ impl Lease {
         self.log.parent().map_or(Ok(()), std::fs::create_dir_all)?;
         let log = OpenOptions::new().create_new(true).append(true).open(&self.log)?;
         log.lock()?;
-        File::create_new(&self.renewals)?;
-        self.renew(0.0)?;
+        self.renewals.start().inspect_err(|_| _ = std::fs::remove_file(&self.log))?;
         Ok(log)
     }
 
@@ -56,27 +52,21 @@ impl Lease {
         Ok(())
     }
 
-    fn renew(&self, percent: f64) -> std::io::Result<()> {
-        let file = OpenOptions::new().write(true).open(&self.renewals)?;
-        // One short write of a fixed length, so that a reader never meets an emptied file.
-        file.write_all_at(format!("{:020} {percent:06.2}", real_now()).as_bytes(), 0)
-    }
-
     /// Runs `work` while renewing the lease, and stops `job` if the lease is ended or the workspace vanishes.
-    /// The workspace's workers divide `memory_limit` among them.
+    /// The workspace's workers on one machine divide `memory_limit` among them.
     pub fn hold<T>(&self, job: &Job, memory_limit: usize, work: impl FnOnce() -> T) -> T {
         let (finish, finished) = std::sync::mpsc::channel::<()>();
         std::thread::scope(|scope| {
             scope.spawn(move || {
                 loop {
-                    job.set_memory_limit(memory_limit / self.leases_held().max(1));
-                    if self
-                        .renew((job.progress() * 100.0).min(99.0))
-                        .is_err_and(|error| error.kind() == ErrorKind::NotFound)
-                    {
+                    job.set_memory_limit(memory_limit / self.renewals.held_here(LEASE).max(1));
+                    let is_ended = matches!(self.renewals.renew((job.progress() * 100.0).min(99.0)), Ok(false));
+                    if is_ended || matches!(self.log.try_exists(), Ok(false)) {
                         job.stop();
                     }
-                    if finished.recv_timeout(RENEWAL) != Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+                    if finished.recv_timeout(self.renewals.interval())
+                        != Err(std::sync::mpsc::RecvTimeoutError::Timeout)
+                    {
                         break;
                     }
                 }
@@ -86,24 +76,24 @@ impl Lease {
         })
     }
 
-    fn leases_held(&self) -> usize {
-        let entries = self.log.parent().into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-        entries.filter(|entry| entry.path().extension() == self.renewals.extension()).count()
-    }
-
-    pub fn liveness(&self) -> Liveness {
+    pub fn liveness(&self) -> Result<Liveness> {
+        let last = self.renewals.last()?;
         let is_locked =
-            File::open(&self.log).is_ok_and(|log| matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock)));
-        if !is_locked {
-            return Liveness::Lost { reason: format!("its worker process ended unexpectedly{}", self.last_words()) };
+            || File::open(&self.log).is_ok_and(|log| matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock)));
+        if last.as_ref().is_none_or(|last| last.is_from_here) && !is_locked() {
+            return Ok(Liveness::Lost {
+                reason: format!("its worker process ended unexpectedly{}", self.last_words()),
+            });
         }
-        let record = std::fs::read_to_string(&self.renewals).unwrap_or_default();
-        match record.split_once(' ').and_then(|(time, percent)| time.parse::<Micros>().ok().zip(percent.parse().ok())) {
-            Some((renewed, percent)) if real_now() - renewed < LEASE => Liveness::Alive { percent },
+        Ok(match last {
+            Some(last) if last.age < LEASE => Liveness::Alive { percent: last.percent },
             _ => {
-                Liveness::Lost { reason: format!("its worker process did not respond for {} seconds", LEASE / SECOND) }
+                let (seconds, last_words) = (LEASE / SECOND, self.last_words());
+                Liveness::Lost {
+                    reason: format!("its worker process did not respond for {seconds} seconds{last_words}"),
+                }
             }
-        }
+        })
     }
 
     fn last_words(&self) -> String {
@@ -115,7 +105,7 @@ impl Lease {
     /// Tells the worker, if there is one, to stop. An empty log goes too.
     pub fn end(&self) {
         // What cannot be removed is only clutter: the registry says that the operation is over.
-        let _ = std::fs::remove_file(&self.renewals);
+        let _ = self.renewals.end();
         if self.log.metadata().is_ok_and(|log| log.len() == 0) {
             let _ = std::fs::remove_file(&self.log);
         }

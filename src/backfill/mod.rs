@@ -2,6 +2,7 @@
 
 mod lease;
 mod ranges;
+mod renewals;
 
 pub use lease::{Lease, Liveness};
 pub use ranges::{aligned, as_ranges};

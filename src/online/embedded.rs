@@ -15,10 +15,10 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
 use super::embedded_state::StateFile;
-use super::pool::Pool;
 use super::{Found, FoundState, Header, Publication, StateChange, Store};
 use crate::delta::sync_folder;
 use crate::error::{Context, Error, Result};
+use crate::pool::Pool;
 use crate::time::age_of;
 
 const DRAFT: &str = ".draft-";

@@ -4,12 +4,10 @@ mod cast;
 mod embedded;
 mod embedded_state;
 mod plan;
-mod pool;
 mod postgres;
 mod postgres_state;
 mod publication;
 mod state;
-mod tls;
 mod value;
 mod value_arrow;
 
@@ -49,9 +47,9 @@ pub trait Store: Send + Sync {
 }
 
 /// The store at `url`, or with none the one embedded in the workspace. It connects when it is first used.
-pub fn open_store(id: &str, url: Option<&str>, workspace: &Path) -> Result<Arc<dyn Store>> {
+pub fn open_store(id: &str, url: Option<&str>, workspace: &Path, shared_id: Option<&str>) -> Result<Arc<dyn Store>> {
     Ok(match url {
-        Some(url) => Arc::new(postgres::Postgres::new(url, workspace)?),
+        Some(url) => Arc::new(postgres::Postgres::new(url, workspace, shared_id)?),
         None => Arc::new(embedded::Embedded::new(workspace.join("online").join(id))),
     })
 }

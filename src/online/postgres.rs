@@ -7,23 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use parking_lot::Mutex;
-use tokio::runtime::Runtime;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
-use tokio_postgres::config::Host;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, Config};
-use tokio_postgres_rustls::MakeRustlsConnect;
-use url::Url;
 
-use super::pool::Pool;
 use super::postgres_state::{self, Transaction};
-use super::{Found, FoundState, Header, Publication, StateChange, Store, tls};
-use crate::error::{Context, Error, Result, refuse};
-
-const TIMEOUT: Duration = Duration::from_secs(10);
-const NO_PASSWORD: &str =
-    "url must be postgresql://user@host:port/database with no password, since it is stored; set PGPASSWORD instead";
+use super::{Found, FoundState, Header, Publication, StateChange, Store};
+use crate::error::{Context, Result};
+use crate::postgres::{Server, TIMEOUT, within};
 
 const EXISTS: &str = "SELECT to_regclass($1::text) IS NOT NULL";
 
@@ -53,100 +44,32 @@ const CLAIM: &str = "INSERT INTO transom_online_tables (name) VALUES ($1)
     ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING id, header";
 
 pub struct Postgres {
-    config: Config,
-    tls: MakeRustlsConnect,
-    /// Where the server is, for messages.
-    address: String,
+    pub(super) server: Server,
     /// Sets this workspace's tables apart from those of a copy of it.
     instance: String,
-    pub(super) idle: Pool<Connection>,
     /// By table, the last header seen.
     headers: Mutex<HashMap<String, TextAndHeader>>,
 }
 
 type TextAndHeader = (Vec<u8>, Arc<Header>);
 
-/// With the runtime that drives it, which runs only during a call and so has no thread to lose in a `fork`.
-pub(super) struct Connection {
-    pub client: Client,
-    pub runtime: Runtime,
-}
-
 impl Postgres {
-    /// No message repeats the URL, which might hold a password.
-    pub fn new(url: &str, workspace: &Path) -> Result<Self> {
-        // The driver takes all before the first `@` as credentials, even where a URL parser would not.
-        let has_password = url
-            .split_once("://")
-            .and_then(|(_, rest)| rest.split_once('@'))
-            .is_some_and(|(user, _)| user.contains(':'));
-        if has_password {
-            refuse!("{NO_PASSWORD}");
-        }
-        let Some(mut url) = Url::parse(url).ok().filter(|url| ["postgresql", "postgres"].contains(&url.scheme()))
-        else {
-            refuse!("url must be None, for the embedded store, or of the form postgresql://user@host:port/database");
-        };
-        let mut options: HashMap<String, String> = url.query_pairs().into_owned().collect();
-        if url.password().is_some() || options.keys().any(|key| key.to_lowercase().contains("password")) {
-            refuse!("{NO_PASSWORD}");
-        }
-        let (sslmode, root_certificates) = (options.remove("sslmode"), options.remove("sslrootcert"));
-        let others = url
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .filter(|pair| !pair.starts_with("sslmode=") && !pair.starts_with("sslrootcert="));
-        let others = others.collect::<Vec<_>>().join("&");
-        url.set_query(Some(others.as_str()).filter(|others| !others.is_empty()));
-        let mut config: Config =
-            url.as_str().parse().map_err(|error| Error::Invalid(format!("url is not valid: {}", describe(&error))))?;
-        let is_local = |host: &Host| match host {
-            Host::Tcp(name) => {
-                name == "localhost" || name.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
-            }
-            Host::Unix(_) => true,
-        };
-        let is_near =
-            config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(std::net::IpAddr::is_loopback);
-        let (mode, tls) = tls::connector(
-            sslmode.as_deref().unwrap_or(if is_near { "prefer" } else { "verify-full" }),
-            root_certificates.as_deref(),
-        )?;
-        config.ssl_mode(mode).application_name("transom").tcp_user_timeout(3 * TIMEOUT);
-        let address = format!("{}:{}", url.host_str().unwrap_or("localhost"), url.port().unwrap_or(5432));
-        // A copy has another inode and birth time, and a folder that is moved keeps both.
-        let folder = workspace.metadata()?;
-        let born = folder.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
-        let instance = format!("{:x}-{:x}", folder.ino(), born.as_nanos());
-        Ok(Self { config, tls, address, instance, idle: Pool::default(), headers: Mutex::default() })
+    pub fn new(url: &str, workspace: &Path, shared_id: Option<&str>) -> Result<Self> {
+        let server = Server::new("url", url)?;
+        // Machines that mount one folder need not agree on its identity.
+        let instance = shared_id.map_or_else(|| identity_on_disk(workspace), |id| Ok(id.to_owned()))?;
+        Ok(Self { server, instance, headers: Mutex::default() })
     }
 
     fn name_of(&self, table: &str) -> String {
         format!("{}/{table}", self.instance)
     }
 
-    /// Every use is safe to repeat, so one that fails on a pooled connection is tried again on a new one.
-    fn with_client<T>(
-        &self,
-        deadline: Duration,
-        work: impl AsyncFn(&mut Client) -> Result<T, tokio_postgres::Error>,
-    ) -> Result<T> {
-        let attempt = |mut connection: Connection| {
-            let result = within(&connection.runtime, deadline, work(&mut connection.client));
-            result.inspect(|_| self.idle.give_back(connection))
-        };
-        if let Some(Ok(result)) = self.idle.take().map(attempt) {
-            return Ok(result);
-        }
-        self.connect().and_then(attempt).context(|| format!("PostgreSQL at {}", self.address))
-    }
-
     /// A role that may not create tables can still use those that are there.
     fn create_unless_there(&self, table: &str, create: &str) -> Result<()> {
         // The lock keeps two first users from racing.
         let create = format!("BEGIN; SELECT pg_advisory_xact_lock(hashtext('transom_online')); {create}; COMMIT");
-        self.with_client(TIMEOUT, async |client| {
+        self.server.with_client(TIMEOUT, async |client| {
             if client.query_one(EXISTS, &[&table]).await?.try_get(0)? {
                 Ok(())
             } else {
@@ -155,22 +78,10 @@ impl Postgres {
         })
     }
 
-    fn connect(&self) -> Result<Connection> {
-        let mut config = self.config.clone();
-        if let Ok(password) = std::env::var("PGPASSWORD") {
-            config.password(password);
-        }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let deadline = config.get_connect_timeout().copied().unwrap_or(TIMEOUT);
-        let (client, driver) = within(&runtime, deadline, config.connect(self.tls.clone()))?;
-        runtime.spawn(driver);
-        Ok(Connection { client, runtime })
-    }
-
     /// The header, then each key's row.
     fn read(&self, query: &str, table: &str, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>> {
         let name = self.name_of(table);
-        self.with_client(TIMEOUT + Duration::from_millis(keys.len() as u64), async |client| {
+        self.server.with_client(TIMEOUT + Duration::from_millis(keys.len() as u64), async |client| {
             let mut found: Vec<Option<Vec<u8>>> = vec![None; keys.len() + 1];
             match client.query_typed(query, &[(&name, Type::TEXT), (&keys, Type::BYTEA_ARRAY)]).await {
                 Err(error) if is_missing_table(&error) => {}
@@ -194,29 +105,15 @@ impl Postgres {
     }
 }
 
-fn describe(error: &tokio_postgres::Error) -> String {
-    std::error::Error::source(error).map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
+/// A copy has another inode and birth time, and a folder that is moved keeps both.
+fn identity_on_disk(folder: &Path) -> Result<String> {
+    let folder = folder.metadata()?;
+    let born = folder.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+    Ok(format!("{:x}-{:x}", folder.ino(), born.as_nanos()))
 }
 
 fn is_missing_table(error: &tokio_postgres::Error) -> bool {
     error.code() == Some(&SqlState::UNDEFINED_TABLE)
-}
-
-/// A server that has stopped answering must not hold its caller for ever.
-pub(super) fn within<T>(
-    runtime: &Runtime,
-    deadline: Duration,
-    work: impl Future<Output = Result<T, tokio_postgres::Error>>,
-) -> Result<T> {
-    let late = |_| Error::Failed(format!("no answer within {} seconds", deadline.as_secs()));
-    runtime.block_on(async { tokio::time::timeout(deadline, work).await }).map_err(late)?.map_err(|error| {
-        let cause = describe(&error);
-        Error::Failed(if cause.contains("password") {
-            format!("{cause}; the password comes from PGPASSWORD")
-        } else {
-            cause
-        })
-    })
 }
 
 impl Store for Postgres {
@@ -224,7 +121,7 @@ impl Store for Postgres {
         self.prepare()?;
         let (name, header) = (self.name_of(table), serde_json::to_string(&publication.header)?);
         let deadline = 6 * TIMEOUT + Duration::from_millis(publication.rows.len() as u64);
-        self.with_client(deadline, async |client| {
+        self.server.with_client(deadline, async |client| {
             let transaction = client.transaction().await?;
             // A publisher that is paused must not hold the table for ever.
             transaction.batch_execute("SET LOCAL idle_in_transaction_session_timeout = '30s'").await?;
@@ -263,7 +160,7 @@ impl Store for Postgres {
     fn change_state(&self, table: &str) -> Result<Box<dyn StateChange + '_>> {
         self.prepare()?;
         self.create_unless_there("transom_online_state", postgres_state::CREATE)?;
-        let connection = self.idle.take().map_or_else(|| self.connect(), Ok);
+        let connection = self.server.idle.take().map_or_else(|| self.server.connect(), Ok);
         let claim = connection.and_then(|connection| {
             let (id, header) = within(&connection.runtime, postgres_state::DEADLINE, async {
                 // A writer that is paused must not hold the table for ever. One that is building reads for long.
@@ -276,12 +173,12 @@ impl Store for Postgres {
             })?;
             Ok(Transaction { store: self, connection, id, header })
         });
-        Ok(Box::new(claim.context(|| format!("PostgreSQL at {}", self.address))?))
+        Ok(Box::new(claim.context(|| format!("PostgreSQL at {}", self.server.address))?))
     }
 
     fn remove(&self, table: &str) -> Result<()> {
         let name = self.name_of(table);
-        self.with_client(60 * TIMEOUT, async |client| {
+        self.server.with_client(60 * TIMEOUT, async |client| {
             let transaction = client.transaction().await?;
             let removed = match transaction
                 .query_opt("DELETE FROM transom_online_tables WHERE name = $1 RETURNING id", &[&name])

@@ -5,9 +5,10 @@ use std::time::Duration;
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::postgres::{Connection, Postgres, within};
+use super::postgres::Postgres;
 use super::{StateChange, StateRow};
 use crate::error::{Error, Result};
+use crate::postgres::{Connection, within};
 use crate::time::Micros;
 
 /// Waiting for another writer counts too.
@@ -88,7 +89,7 @@ impl StateChange for Transaction<'_> {
     fn commit(self: Box<Self>, header: &str) -> Result<()> {
         self.query("UPDATE transom_online_tables SET header = $2 WHERE id = $1", &[(&header, Type::TEXT)])?;
         within(&self.connection.runtime, DEADLINE, self.connection.client.batch_execute("COMMIT"))?;
-        self.store.idle.give_back(self.connection);
+        self.store.server.idle.give_back(self.connection);
         Ok(())
     }
 }

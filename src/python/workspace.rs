@@ -47,7 +47,8 @@ impl Workspace {
 #[pymethods]
 impl Workspace {
     #[new]
-    #[pyo3(signature = (folder, principal, clock=None, memory_limit=None, worker_command=Vec::new(), package_folder=None))]
+    #[pyo3(signature = (folder, principal, clock=None, memory_limit=None, worker_command=Vec::new(), package_folder=None, registry=None))]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python,
         folder: PathBuf,
@@ -56,6 +57,7 @@ impl Workspace {
         memory_limit: Option<i64>,
         worker_command: Vec<OsString>,
         package_folder: Option<PathBuf>,
+        registry: Option<String>,
     ) -> Result<Self> {
         let memory_limit = memory_limit.map(|bytes| bytes.max(0) as usize);
         let settings = Settings {
@@ -63,6 +65,7 @@ impl Workspace {
             memory_limit,
             worker_command,
             package_folder,
+            registry,
             interpreter: Some(Arc::new(ThisInterpreter)),
         };
         Ok(Self { core: py.detach(|| without_panics(|| crate::Workspace::open(&folder, settings)))?.into(), clock })

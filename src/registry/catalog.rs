@@ -71,7 +71,10 @@ pub struct OnlineTwin {
 impl Session<'_> {
     /// The error for a name that is not among `keys`, with the nearest that is.
     pub(super) fn missing(&self, kind: &str, name: &FullName, keys: &str, way_out: &str) -> Error {
-        let keys = self.texts(keys, []).unwrap_or_default();
+        Self::missing_among(kind, name, &self.texts(keys, []).unwrap_or_default(), way_out)
+    }
+
+    fn missing_among(kind: &str, name: &FullName, keys: &[String], way_out: &str) -> Error {
         // A shared catalog and schema would make any two short names look alike.
         let is_near = |key: &&String| {
             key.rsplit('.').next().is_some_and(|object| !did_you_mean(name.object(), [object]).is_empty())
@@ -91,7 +94,9 @@ impl Session<'_> {
 
     pub fn missing_view(&self, name: &FullName) -> Error {
         let way_out = " Make it with CREATE MATERIALIZED LAKE VIEW.";
-        self.missing("materialized lake view", name, "SELECT key FROM tables WHERE record ->> 'kind' = 'View'", way_out)
+        let views = self.tables().unwrap_or_default().into_iter().filter(|table| table.kind == TableKind::View);
+        let keys: Vec<String> = views.map(|view| view.name.key()).collect();
+        Self::missing_among("materialized lake view", name, &keys, way_out)
     }
 
     pub fn insert_table(&self, table: &TableRecord) -> Result<()> {

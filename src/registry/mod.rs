@@ -1,21 +1,29 @@
-//! The workspace's catalog, in SQLite.
+//! The workspace's catalog, in SQLite or, to share it between machines, in PostgreSQL.
 //!
-//! Each row is a key, the few columns that are searched, and a JSON record. A connection lasts for one transaction,
-//! so none survives a `fork`, and nothing slow is done inside one.
+//! Each row is a key, the few columns that are searched, and a JSON record. Statements are written once, in the SQL
+//! that [`dialect`] describes. Nothing slow is done inside a transaction.
 
 mod catalog;
+mod dialect;
+mod embedded;
+mod heartbeats;
 mod operations;
 mod serving;
+mod shared;
 mod streams;
+mod tie;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 pub use catalog::{FeatureRecord, FunctionRecord, Materialization, OnlineTwin, TableKind, TableRecord};
+use dialect::{Parameter, Parameters};
+use embedded::Embedded;
+pub use heartbeats::Heartbeat;
 pub use operations::{Operation, Revocation};
-use rusqlite::{Connection, OpenFlags, Params, TransactionBehavior};
 use serde::de::DeserializeOwned;
 pub use serving::{RunRecord, ScheduleRecord, SpecRecord, StoreRecord, TokenRecord};
+pub use shared::{Doubt, Shared};
 pub use streams::StreamRecord;
 
 use crate::error::{Error, Result};
@@ -56,89 +64,97 @@ const MIGRATIONS: &[&str] = &[
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Registry {
-    path: PathBuf,
+pub enum Registry {
+    Embedded(Embedded),
+    Shared(Box<Shared>),
 }
 
-pub type Stamp = std::time::SystemTime;
-
-/// A file's time moves in ticks, so a second change within one tick would go unseen.
-const STAMP_SETTLING: Duration = Duration::from_millis(25);
+pub type Stamp = u128;
 
 /// An open transaction.
-pub struct Session<'a>(&'a Connection);
+pub struct Session<'a>(Transaction<'a>);
+
+enum Transaction<'a> {
+    Embedded(&'a rusqlite::Connection),
+    Shared(&'a shared::Transaction<'a>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Read,
+    Write,
+}
+
+/// The steps that a registry in `format` has yet to take.
+fn steps_after(format: usize, registry: impl std::fmt::Display) -> Result<&'static [&'static str]> {
+    MIGRATIONS.get(format..).ok_or_else(|| {
+        Error::Failed(format!(
+            "{registry} has format version {format}, from a newer Transom; this one reads up to version {}. Upgrade Transom",
+            MIGRATIONS.len()
+        ))
+    })
+}
 
 impl Registry {
-    /// Creates the registry, or brings it to the current format.
-    pub fn open(path: &Path) -> Result<Self> {
-        let registry = Self { path: path.to_owned() };
-        let mut connection = registry.connect(OpenFlags::SQLITE_OPEN_CREATE)?;
-        if registry.format(&connection)? < MIGRATIONS.len() {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            for step in &MIGRATIONS[registry.format(&transaction)?..] {
-                transaction.execute_batch(step)?;
-            }
-            transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
-            transaction.commit()?;
+    /// Creates the registry and the folder, or brings the registry to the current format. With no `url` it is in
+    /// the folder.
+    pub fn open(folder: &Path, url: Option<&str>) -> Result<Self> {
+        Ok(match url {
+            None => Self::Embedded(Embedded::open(folder)?),
+            Some(url) => Self::Shared(Box::new(Shared::open(folder, url)?)),
+        })
+    }
+
+    pub fn shared(&self) -> Option<&Shared> {
+        match self {
+            Self::Embedded(_) => None,
+            Self::Shared(shared) => Some(shared),
         }
-        Ok(registry)
     }
 
-    fn connect(&self, extra: OpenFlags) -> Result<Connection> {
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | extra;
-        let connection = Connection::open_with_flags(&self.path, flags)?;
-        connection.busy_timeout(BUSY_TIMEOUT)?;
-        connection.pragma_update(None, "foreign_keys", true)?;
-        Ok(connection)
-    }
-
-    fn format(&self, connection: &Connection) -> Result<usize> {
-        let format = connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
-        if format > MIGRATIONS.len() {
-            return Err(Error::Failed(format!(
-                "{} has format version {format}, from a newer Transom; this one reads up to version {}. Upgrade Transom",
-                self.path.display(),
-                MIGRATIONS.len()
-            )));
-        }
-        Ok(format)
-    }
-
-    /// Differs after any change, and costs one system call. `None` just after a change.
+    /// Differs after any change, and costs one system call or round trip. `None` if that cannot be told now.
     pub fn stamp(&self) -> Option<Stamp> {
-        let changed = self.path.metadata().ok()?.modified().ok()?;
-        changed.elapsed().is_ok_and(|age| age > STAMP_SETTLING).then_some(changed)
+        match self {
+            Self::Embedded(embedded) => embedded.stamp(),
+            Self::Shared(shared) => shared.stamp(),
+        }
     }
 
+    /// Runs `work` on one snapshot.
     pub fn read<T>(&self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        self.transact(TransactionBehavior::Deferred, work)
+        self.transact(Access::Read, work)
     }
 
     /// Runs `work` alone among writers, and keeps its changes only if it succeeds.
     pub fn write<T>(&self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        self.transact(TransactionBehavior::Immediate, work)
+        self.transact(Access::Write, work)
     }
 
-    fn transact<T>(&self, behavior: TransactionBehavior, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        let mut connection = self.connect(OpenFlags::empty())?;
-        let transaction = connection.transaction_with_behavior(behavior)?;
-        self.format(&transaction)?;
-        let result = work(&Session(&transaction))?;
-        transaction.commit()?;
-        Ok(result)
+    fn transact<T>(&self, access: Access, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
+        match self {
+            Self::Embedded(embedded) => embedded.transact(access, |open| work(&Session(Transaction::Embedded(open)))),
+            Self::Shared(shared) => shared.transact(access, |open| work(&Session(Transaction::Shared(open)))),
+        }
     }
 }
 
 impl Session<'_> {
-    fn texts(&self, query: &str, parameters: impl Params) -> Result<Vec<String>> {
-        Ok(self.0.prepare_cached(query)?.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?)
+    fn texts(&self, query: &str, parameters: impl Parameters) -> Result<Vec<String>> {
+        match self.0 {
+            Transaction::Embedded(connection) => {
+                let parameters = rusqlite::params_from_iter(parameters.values().into_iter().map(Parameter::for_sqlite));
+                let mut query = connection.prepare_cached(query)?;
+                Ok(query.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?)
+            }
+            Transaction::Shared(transaction) => transaction.texts(&dialect::statement(query), &parameters.values()),
+        }
     }
 
-    fn records<T: DeserializeOwned>(&self, query: &str, parameters: impl Params) -> Result<Vec<T>> {
+    fn records<T: DeserializeOwned>(&self, query: &str, parameters: impl Parameters) -> Result<Vec<T>> {
         self.texts(query, parameters)?.iter().map(|record| Ok(serde_json::from_str(record)?)).collect()
     }
 
-    fn execute(&self, statement: &str, parameters: impl Params) -> Result<()> {
-        Ok(self.0.prepare_cached(statement)?.execute(parameters).map(drop)?)
+    fn execute(&self, statement: &str, parameters: impl Parameters) -> Result<()> {
+        self.texts(statement, parameters).map(drop)
     }
 }

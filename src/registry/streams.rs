@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
-use super::Session;
+use super::{Parameters, Session};
 use crate::definition::{FullName, Stream};
 use crate::error::Result;
 
@@ -14,8 +14,12 @@ pub struct StreamRecord {
 }
 
 impl Session<'_> {
+    fn streams_from(&self, query: &str, parameters: impl Parameters) -> Result<Vec<Stream>> {
+        Ok(self.records::<StreamRecord>(query, parameters)?.into_iter().map(|record| record.stream).collect())
+    }
+
     pub fn find_stream(&self, name: &FullName) -> Result<Option<Stream>> {
-        Ok(self.records("SELECT record -> 'stream' FROM streams WHERE key = ?", [name.key()])?.pop())
+        Ok(self.streams_from("SELECT record FROM streams WHERE key = ?", [name.key()])?.pop())
     }
 
     pub fn stream(&self, name: &FullName) -> Result<Stream> {
@@ -24,13 +28,13 @@ impl Session<'_> {
     }
 
     pub fn streams(&self) -> Result<Vec<Stream>> {
-        self.records("SELECT record -> 'stream' FROM streams ORDER BY key", [])
+        self.streams_from("SELECT record FROM streams ORDER BY key", [])
     }
 
     /// The stream whose ingestion table or rejects table this is.
     pub fn stream_writing(&self, table: &FullName) -> Result<Option<Stream>> {
-        let query = "SELECT record -> 'stream' FROM streams WHERE ?1 IN (table_key, rejects_key)";
-        Ok(self.records(query, [table.key()])?.pop())
+        let query = "SELECT record FROM streams WHERE ?1 IN (table_key, rejects_key)";
+        Ok(self.streams_from(query, [table.key()])?.pop())
     }
 
     pub fn insert_stream(&self, record: &StreamRecord) -> Result<()> {

@@ -93,7 +93,10 @@ async fn authorize_and_answer(server: Arc<Server>, name: String, request: Reques
         request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token =
         credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim());
-    if !server.workspace.accepts_token(token)? {
+    // A shared registry blocks.
+    let (workspace, token) = (server.workspace.clone(), token.to_owned());
+    let is_accepted = tokio::task::spawn_blocking(move || workspace.accepts_token(&token));
+    if !is_accepted.await.map_err(|error| Error::Failed(error.to_string()))?? {
         let advice = "send `Authorization: Bearer <token>`, with a token from `transom token create`";
         return Err(Refusal(StatusCode::UNAUTHORIZED, "UNAUTHENTICATED", advice.into()));
     }

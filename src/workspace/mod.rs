@@ -47,10 +47,12 @@ use crate::time::Micros;
 #[derive(Clone, Default)]
 pub struct Settings {
     pub principal: String,
+    /// The URL of a shared registry. By default the registry is in the folder.
+    pub registry: Option<String>,
     /// In bytes. By default, half of what the machine or its cgroup allows.
     pub memory_limit: Option<usize>,
     /// A program and its first arguments. Given a workspace's folder and an operation's id as two more, it calls
-    /// [`Workspace::run_backfill`].
+    /// [`Workspace::run_backfill`]. A shared registry's URL is in its `TRANSOM_REGISTRY`.
     pub worker_command: Vec<OsString>,
     /// Put first on the worker's `PYTHONPATH`, so that it imports the same copy of the package as its caller.
     pub package_folder: Option<PathBuf>,
@@ -81,12 +83,20 @@ impl Workspace {
         if settings.principal.is_empty() {
             refuse!("principal must be a name, but it is empty");
         }
+        // Only the scheme is repeated, since the rest might hold a password.
+        if let Some((scheme, _)) = folder.to_string_lossy().split_once("://").filter(|(start, _)| !start.contains('/'))
+        {
+            refuse!(
+                "workspace must be a folder, not a URL ({scheme}://...). To share one, put it on a network file system \
+                 and give `registry=\"postgresql://...\"`"
+            );
+        }
         if folder.is_file() {
             refuse!("workspace {} is a file, and must be a folder", folder.display());
         }
         let subject = || format!("opening the workspace {}", folder.display());
-        let folder = std::fs::create_dir_all(folder).and_then(|()| folder.canonicalize()).context(subject)?;
-        let registry = Registry::open(&folder.join("registry.db")).context(subject)?;
+        let registry = Registry::open(folder, settings.registry.as_deref()).context(subject)?;
+        let folder = folder.canonicalize().context(subject)?;
         let memory_limit = settings.memory_limit.unwrap_or_else(default_memory_limit);
         let (stores, plans, endpoints, token_hashes, failed_states) = Default::default();
         Ok(Self { folder, registry, settings, memory_limit, stores, plans, endpoints, token_hashes, failed_states })

@@ -13,7 +13,7 @@ use crate::job::Job;
 use crate::live::Effort;
 use crate::materialize::{Current, Summary};
 use crate::online::{OnlineTable, Publication, Store, open_store};
-use crate::registry::{Session, StoreRecord, TableRecord};
+use crate::registry::{Session, Shared, StoreRecord, TableRecord};
 
 /// An online table, and the features that it should hold.
 pub(super) type Outlet = (OnlineTable, Vec<TableFeature>);
@@ -33,7 +33,8 @@ impl Workspace {
             store: store.clone(),
             owner: self.settings.principal.clone(),
         };
-        let opened = open_store(&record.id, store.url.as_deref(), &self.folder)?;
+        let opened =
+            open_store(&record.id, store.url.as_deref(), &self.folder, self.registry.shared().map(Shared::id))?;
         if store.url.is_some() && self.registry.read(existing)?.is_none() {
             opened.prepare().context(|| format!("online store `{}`", store.name))?;
         }
@@ -69,7 +70,12 @@ impl Workspace {
         let mut stores = self.stores.lock();
         let store: Arc<dyn Store> = match stores.get(&record.id) {
             Some(store) => store.clone(),
-            None => open_store(&record.id, record.store.url.as_deref(), &self.folder)?,
+            None => open_store(
+                &record.id,
+                record.store.url.as_deref(),
+                &self.folder,
+                self.registry.shared().map(Shared::id),
+            )?,
         };
         stores.insert(record.id, store.clone());
         let id = table.location.file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -15,7 +15,7 @@ use crate::delta::{ParquetFolder, Table, WriteMode, has_delta_log, read_parquet,
 use crate::error::{Context, Error, Result, refuse};
 use crate::job::Job;
 use crate::online::OnlineTable;
-use crate::registry::{TableKind, TableRecord};
+use crate::registry::{Doubt, Shared, TableKind, TableRecord};
 use crate::time::age_of;
 
 pub(super) const TABLES_FOLDER: &str = "tables";
@@ -35,6 +35,7 @@ pub(super) struct NewTable {
     /// Where it has been published.
     pub online: Option<OnlineTable>,
     is_kept: bool,
+    doubt: Option<Doubt>,
 }
 
 impl NewTable {
@@ -47,7 +48,8 @@ impl NewTable {
 
 impl Drop for NewTable {
     fn drop(&mut self) {
-        if !self.is_kept {
+        // If the registry may name it after all, upkeep decides later.
+        if !self.is_kept && !self.doubt.as_ref().is_some_and(Doubt::has_arisen) {
             // A folder left behind is no table of the workspace.
             let _ = std::fs::remove_dir_all(&self.folder);
             let _ = self.online.as_ref().map(|online| online.store.remove(&online.id));
@@ -60,7 +62,8 @@ impl Workspace {
     pub(super) fn new_table(&self, name: FullName, kind: TableKind) -> Result<NewTable> {
         let location = Path::new(TABLES_FOLDER).join(Uuid::new_v4().simple().to_string());
         let record = TableRecord { name, kind, location, owner: self.settings.principal.clone() };
-        let table = NewTable { folder: self.folder_of(&record), record, online: None, is_kept: false };
+        let doubt = self.registry.shared().map(Shared::doubt);
+        let table = NewTable { folder: self.folder_of(&record), record, online: None, is_kept: false, doubt };
         let create = || {
             std::fs::create_dir_all(&table.folder)?;
             std::fs::File::create(table.folder.join(UNFINISHED))?;

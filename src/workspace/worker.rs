@@ -17,8 +17,8 @@ use crate::registry::{Operation, Revocation};
 use crate::time::in_calendar;
 
 impl Workspace {
-    pub(super) fn lease(&self, id: &str) -> Lease {
-        Lease::new(&self.folder.join("operations"), id)
+    pub(super) fn lease(&self, id: &str) -> Lease<'_> {
+        Lease::new(&self.folder.join("operations"), id, self.registry.shared())
     }
 
     pub(super) fn start_worker(&self, operation: Operation, log: File) -> Result<BackfillStatus> {
@@ -30,6 +30,10 @@ impl Workspace {
         if let Ok(search_path) = std::env::join_paths(self.settings.package_folder.iter().cloned().chain(inherited)) {
             command.env("PYTHONPATH", search_path);
         }
+        match self.registry.shared() {
+            Some(shared) => command.env("TRANSOM_REGISTRY", shared.url()),
+            None => command.env_remove("TRANSOM_REGISTRY"),
+        };
         // Not the caller's folder, where a file could shadow a module that the worker imports.
         command.current_dir(self.folder.join("operations"));
         match self.lease(&operation.id).start_worker(command, log) {
@@ -87,7 +91,7 @@ impl Workspace {
         if operation.status.state.is_final() {
             return Ok(operation.status);
         }
-        match (operation.revocation, self.lease(&operation.id).liveness()) {
+        match (operation.revocation, self.lease(&operation.id).liveness()?) {
             (Some(revocation), _) => self.revoke(&operation.id, revocation),
             (None, Liveness::Lost { reason }) => self.revoke(&operation.id, Revocation::Lost { reason }),
             (None, Liveness::Alive { percent }) => Ok(BackfillStatus { percent_complete: percent, ..operation.status }),

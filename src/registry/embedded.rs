@@ -1,0 +1,71 @@
+//! The registry in SQLite. A connection lasts for one transaction, so none survives a `fork`.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+
+use super::tie::Tie;
+use super::{Access, BUSY_TIMEOUT, MIGRATIONS, Stamp, steps_after};
+use crate::error::{Result, refuse};
+
+pub const FILE: &str = "registry.db";
+
+/// A file's time moves in ticks, so a second change within one tick would go unseen.
+const STAMP_SETTLING: Duration = Duration::from_millis(25);
+
+pub struct Embedded {
+    path: PathBuf,
+}
+
+impl Embedded {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
+        if Tie::read(folder)?.is_some() {
+            refuse!("its registry is in PostgreSQL; give the URL as `registry=`, `--registry` or $TRANSOM_REGISTRY");
+        }
+        std::fs::create_dir_all(folder)?;
+        let registry = Self { path: folder.canonicalize()?.join(FILE) };
+        let mut connection = registry.connect(OpenFlags::SQLITE_OPEN_CREATE)?;
+        if !registry.steps_left(&connection)?.is_empty() {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for step in registry.steps_left(&transaction)? {
+                transaction.execute_batch(step)?;
+            }
+            transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
+            transaction.commit()?;
+        }
+        Ok(registry)
+    }
+
+    fn connect(&self, extra: OpenFlags) -> Result<Connection> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | extra;
+        let connection = Connection::open_with_flags(&self.path, flags)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.pragma_update(None, "foreign_keys", true)?;
+        Ok(connection)
+    }
+
+    fn steps_left(&self, connection: &Connection) -> Result<&'static [&'static str]> {
+        let format = connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?;
+        steps_after(format as usize, self.path.display())
+    }
+
+    /// `None` just after a change.
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        let changed = self.path.metadata().ok()?.modified().ok()?;
+        let stamp = changed.duration_since(UNIX_EPOCH).ok()?.as_nanos();
+        changed.elapsed().is_ok_and(|age| age > STAMP_SETTLING).then_some(stamp)
+    }
+
+    pub(super) fn transact<T>(&self, access: Access, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let mut connection = self.connect(OpenFlags::empty())?;
+        let transaction = connection.transaction_with_behavior(match access {
+            Access::Read => TransactionBehavior::Deferred,
+            Access::Write => TransactionBehavior::Immediate,
+        })?;
+        self.steps_left(&transaction)?;
+        let result = work(&transaction)?;
+        transaction.commit()?;
+        Ok(result)
+    }
+}

@@ -1,0 +1,250 @@
+//! The registry in one schema of a PostgreSQL database.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio_postgres::Row;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::tie::Tie;
+use super::{Access, BUSY_TIMEOUT, MIGRATIONS, Parameter, Stamp, dialect, heartbeats, steps_after};
+use crate::error::{Context, Error, Result, refuse};
+use crate::postgres::{Connection, Server, TIMEOUT, within};
+
+const CREATE: &str =
+    "CREATE TABLE transom_workspace (id text PRIMARY KEY, format bigint NOT NULL, writes bigint NOT NULL)";
+
+pub struct Shared {
+    server: Server,
+    url: String,
+    /// Checked to need no escaping.
+    schema: String,
+    /// The workspace's, which its folder has too.
+    id: String,
+    /// How many writes have ended with no way to tell whether they were made.
+    unknown_outcomes: Arc<AtomicU64>,
+}
+
+/// Tells whether, since it was made, a write has failed that may have taken effect all the same.
+pub struct Doubt(Arc<AtomicU64>, u64);
+
+impl Doubt {
+    pub fn has_arisen(&self) -> bool {
+        self.0.load(Relaxed) != self.1
+    }
+}
+
+/// Dropping it closes its connection, which undoes it.
+pub(super) struct Transaction<'a> {
+    registry: &'a Shared,
+    connection: Connection,
+}
+
+impl Shared {
+    pub(super) fn open(folder: &Path, url: &str) -> Result<Self> {
+        let mut registry = Self::at(url)?;
+        Tie::check_not_embedded(folder)?;
+        let transaction = registry.begin(Access::Read)?;
+        let found = transaction.find_workspace()?;
+        transaction.end("ROLLBACK")?;
+        registry.id = match (Tie::read(folder)?, found) {
+            (Some(tie), Some((id, format))) if tie.is_confirmed && tie.id == id && format == MIGRATIONS.len() => id,
+            _ => registry.set_up(folder)?,
+        };
+        Ok(registry)
+    }
+
+    fn at(url: &str) -> Result<Self> {
+        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        let (mut schema, mut options) = ("transom".to_owned(), Vec::new());
+        for option in query.split('&') {
+            match url::form_urlencoded::parse(option.as_bytes()).next() {
+                Some((key, name)) if key == "schema" => schema = name.into_owned(),
+                // A worker runs in another folder.
+                Some((key, path)) if key == "sslrootcert" && path != "system" => {
+                    let path = std::path::absolute(&*path).context(|| "sslrootcert")?;
+                    options.push(format!("{key}={}", utf8_percent_encode(&path.to_string_lossy(), NON_ALPHANUMERIC)));
+                }
+                Some(_) => options.push(option.to_owned()),
+                None => {}
+            }
+        }
+        let server = Server::new("registry", &format!("{base}?{}", options.join("&")))?;
+        if !(1..=63).contains(&schema.len())
+            || !schema.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+        {
+            refuse!("the registry's schema must be 1 to 63 lower-case letters, digits and underscores");
+        }
+        options.push(format!("schema={schema}"));
+        Ok(Self {
+            server,
+            url: format!("{base}?{}", options.join("&")),
+            schema,
+            id: String::new(),
+            unknown_outcomes: Arc::default(),
+        })
+    }
+
+    /// Creates or migrates the registry, in a writer's turn, and returns its id.
+    fn set_up(&self, folder: &Path) -> Result<String> {
+        let transaction = self.begin(Access::Write)?;
+        let found = transaction.find_workspace()?;
+        let steps = steps_after(found.as_ref().map_or(0, |(_, format)| *format), self.name())?;
+        let tie = Tie::between(folder, &self.name(), found.as_ref().map(|(id, _)| id.as_str()))?;
+        if found.is_none() {
+            // A role that may not create schemas can still use one that was made for it.
+            if transaction.texts("SELECT '' FROM pg_namespace WHERE nspname = $1", &[&self.schema])?.is_empty() {
+                transaction.run(&format!("CREATE SCHEMA \"{}\"", self.schema))?;
+            }
+            transaction.run(&format!("{CREATE}; {}", heartbeats::CREATE))?;
+            transaction.texts("INSERT INTO transom_workspace VALUES ($1, 0, 0)", &[&tie.id])?;
+        }
+        steps.iter().try_for_each(|step| transaction.run(&dialect::migration(step)))?;
+        transaction.run(&format!("UPDATE transom_workspace SET format = {}", MIGRATIONS.len()))?;
+        if found.is_none() {
+            tie.write(folder)?;
+        }
+        transaction.commit()?;
+        if !tie.is_confirmed {
+            Tie { id: tie.id.clone(), is_confirmed: true }.write(folder)?;
+        }
+        Ok(tie.id)
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// It holds no password, and means the same in any working folder.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn doubt(&self) -> Doubt {
+        Doubt(self.unknown_outcomes.clone(), self.unknown_outcomes.load(Relaxed))
+    }
+
+    fn name(&self) -> String {
+        format!("the registry in schema `{}` of PostgreSQL at {}", self.schema, self.server.address)
+    }
+
+    pub(super) fn qualified(&self, table: &str) -> String {
+        format!("\"{}\".{table}", self.schema)
+    }
+
+    /// Runs one statement, which is safe to repeat, outside any transaction, and reads its first row.
+    pub(super) fn run_alone<T>(
+        &self,
+        statement: &str,
+        parameters: &[(&(dyn ToSql + Sync), Type)],
+        read: impl Fn(&Row) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<Option<T>> {
+        let found = self.server.with_client(TIMEOUT, async |client| {
+            client.query_typed(statement, parameters).await?.first().map(&read).transpose()
+        });
+        found.context(|| "the registry cannot be used")
+    }
+
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        let query = format!("SELECT writes FROM {} WHERE id = $1", self.qualified("transom_workspace"));
+        let writes = self.run_alone(&query, &[(&self.id, Type::TEXT)], |row| row.try_get::<_, i64>(0));
+        Some(writes.ok()?? as Stamp)
+    }
+
+    /// Only this step is ever repeated on a new connection, so no write is applied twice.
+    fn begin(&self, access: Access) -> Result<Transaction<'_>> {
+        // A writer must see what was committed while it waited for its turn.
+        let level = if access == Access::Write { "READ COMMITTED" } else { "REPEATABLE READ READ ONLY" };
+        // A process that is paused, or a machine that is gone, must not keep its turn for ever.
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL {level}; SET LOCAL search_path = \"{}\";
+             SET LOCAL idle_in_transaction_session_timeout = '45s'",
+            self.schema
+        );
+        let begun = self.server.take_after(TIMEOUT, async |client| client.batch_execute(&begin).await);
+        let transaction =
+            Transaction { registry: self, connection: begun.context(|| "the registry cannot be used")?.0 };
+        if access == Access::Write {
+            let turn = "SELECT '' FROM pg_advisory_xact_lock(hashtext('transom_registry'), hashtext($1))";
+            transaction.texts(turn, &[&self.schema])?;
+        }
+        Ok(transaction)
+    }
+
+    pub(super) fn transact<T>(&self, access: Access, work: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
+        let transaction = self.begin(access)?;
+        match transaction.workspace()? {
+            Some((id, format)) if id == self.id => steps_after(format, self.name())?,
+            _ => return Err(Error::Failed(format!("{} is no longer this workspace's", self.name()))),
+        };
+        let result = work(&transaction);
+        if access == Access::Write && result.is_ok() {
+            transaction.commit()?;
+        } else if let (Err(lost), Ok(_)) = (transaction.end("ROLLBACK"), &result) {
+            return Err(lost);
+        }
+        result
+    }
+}
+
+impl Transaction<'_> {
+    fn wait<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+        within(&self.connection.runtime, BUSY_TIMEOUT, work)
+            .context(|| format!("{} cannot be used", self.registry.name()))
+    }
+
+    fn run(&self, statements: &str) -> Result<()> {
+        self.wait(self.connection.client.batch_execute(statements))
+    }
+
+    pub(super) fn texts(&self, query: &str, parameters: &[&dyn Parameter]) -> Result<Vec<String>> {
+        let typed: Vec<_> = parameters.iter().map(|value| value.for_postgres()).collect();
+        self.wait(async {
+            self.connection.client.query_typed(query, &typed).await?.iter().map(|row| row.try_get(0)).collect()
+        })
+    }
+
+    /// The id and the format.
+    fn workspace(&self) -> Result<Option<(String, usize)>> {
+        self.wait(async {
+            let rows = self.connection.client.query_typed("SELECT id, format FROM transom_workspace", &[]).await?;
+            rows.first().map(|row| Ok((row.try_get(0)?, row.try_get::<_, i64>(1)? as usize))).transpose()
+        })
+    }
+
+    /// `None` if the registry has yet to be created.
+    fn find_workspace(&self) -> Result<Option<(String, usize)>> {
+        let query = "SELECT '' FROM pg_tables WHERE schemaname = $1 AND tablename = 'transom_workspace'";
+        if self.texts(query, &[&self.registry.schema])?.is_empty() { Ok(None) } else { self.workspace() }
+    }
+
+    fn end(self, statement: &str) -> Result<()> {
+        self.run(statement)?;
+        self.registry.server.idle.give_back(self.connection);
+        Ok(())
+    }
+
+    fn commit(self) -> Result<()> {
+        let registry = self.registry;
+        // This also fails if an earlier statement did, where COMMIT would roll back without a word.
+        let count = "UPDATE transom_workspace SET writes = writes + 1 RETURNING txid_current()::text";
+        let number = self.texts(count, &[])?.pop();
+        let Err(error) = self.end("COMMIT") else { return Ok(()) };
+        // Perhaps only the answer was lost. By the next writer's turn, the outcome is settled.
+        let outcome = registry.begin(Access::Write).and_then(|next| {
+            let outcome = next.texts("SELECT txid_status($1::bigint)", &[&number])?;
+            next.end("ROLLBACK").map(|()| outcome)
+        });
+        match outcome {
+            Ok(outcome) if outcome == ["committed"] => Ok(()),
+            Ok(_) => Err(Error::Failed(format!("{error}; the change was not made"))),
+            Err(_) => {
+                registry.unknown_outcomes.fetch_add(1, Relaxed);
+                Err(Error::Failed(format!("{error}; the change may have been made, so look before repeating it")))
+            }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+"""What is particular to a registry in PostgreSQL. `ON_BOTH_REGISTRIES` in conftest.py names the tests of the rest."""
+
+import select
+import shutil
+import socket
+import threading
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+
+import pytest
+from processes import backfills_held, queued_worker, race, wait_until, workers
+from support import PEAK, SCHEMA, SOURCE, SPEND, Workspace, daily_events, day, frame, raises_naming
+from test_serve import A, serving, transom
+
+from transom import FeatureEngineeringClient
+from transom.entities import BackfillState
+from transom.errors import InvalidParameterValue, NotFound, OperationFailed
+
+pytestmark = pytest.mark.parametrize("registry", ["shared"], indirect=True)
+
+
+@pytest.fixture
+def schema(registry):
+    return registry.rpartition("=")[2]
+
+
+def files(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def stores(fe):
+    return [store.name for store in fe.list_online_stores()]
+
+
+def test_a_folder_and_a_registry_are_refused_without_each_other(loaded, postgres, schema, tmp_path):
+    Workspace(tmp_path / "embedded", registry="")
+    Workspace(tmp_path / "neighbour", registry=postgres.url(schema=f"{schema}_taken"))
+    shutil.copytree(loaded.folder / "tables", tmp_path / "untied" / "tables")
+    unused = postgres.url(schema=f"{schema}_unused")
+    before = files(tmp_path)
+    for folder, url, reason in [
+        (loaded.folder, "", "TRANSOM_REGISTRY"),
+        (loaded.folder, unused, "another registry"),
+        (loaded.folder, postgres.url(schema=f"{schema}_taken"), "another registry"),
+        (tmp_path / "new", None, "another folder"),
+        (tmp_path / "embedded", unused, "registry.db"),
+        (tmp_path / "untied", unused, "holds tables"),
+    ]:
+        with raises_naming(InvalidParameterValue, str(folder), reason):
+            Workspace(folder, registry=url)
+    assert files(tmp_path) == before
+    assert postgres.sql(f"SELECT to_regnamespace('{schema}_unused')") == ""
+
+
+def test_one_database_holds_several_workspaces(loaded, postgres, schema, tmp_path):
+    other = Workspace(tmp_path / "other", registry=postgres.url(schema=f"{schema}_other"))
+    with pytest.raises(NotFound):
+        other.fe.read_table(SOURCE)
+    assert Workspace(loaded.folder).fe.read_table(SOURCE).count() == len(loaded.rows)
+
+
+def test_bad_locations_are_refused_without_repeating_a_password(postgres, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder, url, reason in [
+        ("s3://key:hunter2@bucket/features", "", "not a URL"),
+        ("new", postgres.url().replace("@", ":hunter2@"), "PGPASSWORD"),
+        ("new", postgres.url(password="hunter2"), "PGPASSWORD"),
+        ("new", postgres.url(schema='a"b'), "schema"),
+        ("new", "registry.db", "postgresql://"),
+    ]:
+        with pytest.raises(InvalidParameterValue, match=reason) as caught:
+            FeatureEngineeringClient(folder, registry=url)
+        assert "hunter2" not in str(caught.value)
+    monkeypatch.setenv("PGPASSWORD", "wrong")
+    with raises_naming(OperationFailed, "PGPASSWORD"):
+        FeatureEngineeringClient("new")
+    assert not files(tmp_path)
+
+
+def open_first(barrier, folder, number):
+    barrier.wait()
+    FeatureEngineeringClient(folder).create_online_store(name=f"store{number}")
+
+
+def test_first_openers_do_not_race(tmp_path):
+    race(open_first, [(tmp_path / "new", number) for number in range(4)])
+    assert stores(FeatureEngineeringClient(tmp_path / "new")) == [f"store{number}" for number in range(4)]
+
+
+def test_a_newer_format_is_refused_and_left_alone(ws, postgres, schema):
+    postgres.sql(f"UPDATE {schema}.transom_workspace SET format = 4242")
+    before = postgres.sql(f"TABLE {schema}.transom_workspace")
+    for attempt in (lambda: Workspace(ws.folder), lambda: ws.fe.create_online_store(name="a"), lambda: stores(ws.fe)):
+        with raises_naming(OperationFailed, "4242"):
+            attempt()
+    assert postgres.sql(f"TABLE {schema}.transom_workspace") == before
+
+
+def test_names_sort_by_their_bytes_in_any_database(postgres, schema, tmp_path):
+    postgres.sql(f"CREATE DATABASE {schema} TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en'")
+    ws = Workspace(tmp_path / "sorted", registry=postgres.url().removesuffix("postgres") + schema)
+    ws.write(daily_events([0]))
+    names = ["a_b", "a1", "ab"]
+    for name in names:
+        ws.create(SPEND, name=name)
+    assert [feature.name.rpartition(".")[2] for feature in ws.fe.list_features(**SCHEMA)] == sorted(names)
+
+
+class Relay:
+    """Passes connections on to the tests' server, and cuts one when the client sends `cut_at`."""
+
+    def __init__(self, port):
+        self.listener, self.port = socket.create_server(("127.0.0.1", 0)), port
+        self.cut_at, self.delivers, self.stays_down, self.is_down = None, False, False, False
+
+    def accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self.listener.accept()
+                threading.Thread(target=self.relay, args=(client,), daemon=True).start()
+
+    def relay(self, client):
+        with client, socket.create_connection(("127.0.0.1", self.port)) as server, suppress(OSError):
+            while not self.is_down:
+                source = select.select([client, server], [], [])[0][0]
+                if not (data := source.recv(65536)):
+                    return
+                if source is client and self.cut_at and self.cut_at in data:
+                    self.cut_at, self.is_down = None, self.stays_down
+                    if self.delivers:
+                        server.sendall(data)
+                        server.recv(65536)
+                    return
+                (server if source is client else client).sendall(data)
+
+
+@contextmanager
+def relayed(postgres, schema, folder):
+    relay = Relay(postgres.port)
+    threading.Thread(target=relay.accept, daemon=True).start()
+    with relay.listener:
+        url = replace(postgres, port=relay.listener.getsockname()[1]).url(schema=schema, sslmode="disable")
+        yield relay, FeatureEngineeringClient(folder, registry=url)
+        with suppress(OSError):
+            relay.listener.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize(
+    ("cut_at", "delivers", "stays_down", "error", "is_made"),
+    [
+        (b"BEGIN", False, False, None, True),
+        (b"INSERT INTO tables", True, False, "cannot be used", False),
+        (b"COMMIT\0", False, False, "was not made", False),
+        (b"COMMIT\0", True, False, None, True),
+        (b"COMMIT\0", True, True, "may have been made", True),
+    ],
+)
+def test_a_lost_connection_tells_the_truth(postgres, schema, tmp_path, cut_at, delivers, stays_down, error, is_made):
+    with relayed(postgres, schema, tmp_path / "relayed") as (relay, fe):
+        relay.cut_at, relay.delivers, relay.stays_down = cut_at, delivers, stays_down
+        with raises_naming(OperationFailed, "registry", error) if error else nullcontext():
+            fe.write_table(SOURCE, frame(daily_events([0])))
+        assert relay.cut_at is None
+        relay.is_down = False
+        fe.write_table(SOURCE, frame(daily_events([1])), mode="append")
+        assert fe.read_table(SOURCE).count() == (4 if is_made else 2)
+
+
+def test_a_worker_gets_the_registry_through_its_environment_only(materialized, postgres, schema, monkeypatch, tmp_path):
+    monkeypatch.delenv("TRANSOM_REGISTRY")
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(postgres.root_certificate, "a root.crt")
+    url = postgres.url(schema=schema, sslmode="verify-full", sslrootcert="a root.crt")
+    ws = Workspace(materialized.folder, registry=url)
+    with backfills_held(ws.folder):
+        status = ws.backfill((day(10), day(12)), features=[SPEND], wait=False)
+        seen = " ".join(queued_worker(ws.folder).cmdline()).encode()
+        seen += b"".join(content for content in files(ws.folder).values() if content)
+    assert ws.wait(status).state == BackfillState.SUCCEEDED
+    assert b"postgresql://" not in seen
+    assert postgres.password.encode() not in seen
+
+
+def test_a_worker_on_another_machine_is_judged_by_its_heartbeat(materialized, postgres, schema):
+    ws, heartbeats = materialized, f"{schema}.transom_heartbeats"
+    with backfills_held(ws.folder):
+        status = ws.backfill((day(10), day(12)), wait=False)
+        postgres.sql(f"UPDATE {heartbeats} SET machine = 'elsewhere', percent = 40, renewed = now() + interval '1h'")
+        queued_worker(ws.folder).kill()
+        wait_until(lambda: not workers(ws.folder))
+    assert (ws.status(status).state, ws.status(status).percent_complete) == (BackfillState.PENDING, 40)
+    postgres.sql(f"UPDATE {heartbeats} SET renewed = now() - interval '21s'")
+    assert "did not respond" in ws.status(status).error
+    assert postgres.sql(f"SELECT count(*) FROM {heartbeats}") == "0"
+
+
+def test_online_rows_are_found_whatever_the_folders_inode(storeless, postgres, tmp_path):
+    storeless.create_store(postgres.url())
+    storeless.write(daily_events(range(40)))
+    storeless.publish(SPEND, PEAK)
+    served, tables = storeless.served(SPEND), postgres.sql("SELECT count(*) FROM transom_online_tables")
+    assert None not in served
+    assert storeless.reopened(shutil.copytree(storeless.folder, tmp_path / "mounted")).served(SPEND) == served
+    assert postgres.sql("SELECT count(*) FROM transom_online_tables") == tables
+
+
+def test_a_server_sees_a_token_come_and_go(registry, tmp_path, monkeypatch):
+    with serving(tmp_path / "served") as server:
+        monkeypatch.delenv("TRANSOM_REGISTRY")
+        body, option = {"dataframe_records": [A]}, ("--registry", registry)
+        assert server.post(body)[0] == 200
+        token = transom(server.ws, *option, "token", "create")
+        assert server.post(body, token=token)[0] == 200
+        newest = transom(server.ws, "token", "list", *option).splitlines()[-1].split()[0]
+        transom(server.ws, *option, "token", "revoke", newest)
+        assert (server.post(body, token=token)[0], server.post(body)[0]) == (401, 200)
