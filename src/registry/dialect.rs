@@ -90,7 +90,7 @@ macro_rules! parameters {
         }
     )*};
 }
-parameters!(1: A 0; 2: A 0, B 1; 3: A 0, B 1, C 2; 4: A 0, B 1, C 2, D 3;);
+parameters!(1: A 0; 2: A 0, B 1; 3: A 0, B 1, C 2; 4: A 0, B 1, C 2, D 3; 5: A 0, B 1, C 2, D 3, E 4;);
 
 /// A statement as PostgreSQL takes it.
 pub fn statement(text: &str) -> String {
