@@ -23,6 +23,9 @@ def _parser() -> argparse.ArgumentParser:
     # Accepted before or after the command.
     shared = argparse.ArgumentParser(add_help=False)
     shared.add_argument("--workspace", default=argparse.SUPPRESS, help="default: $TRANSOM_WORKSPACE, else ~/.transom")
+    shared.add_argument(
+        "--as", dest="actor", metavar="NAME", default=argparse.SUPPRESS, help="who is acting (default: the OS user)"
+    )
     parser = argparse.ArgumentParser(prog="transom", parents=[shared])
     commands = parser.add_subparsers(required=True, metavar="command")
 
@@ -33,7 +36,9 @@ def _parser() -> argparse.ArgumentParser:
 
     token = commands.add_parser("token", parents=[shared], help="manage the HTTP endpoint's bearer tokens")
     actions = token.add_subparsers(required=True, metavar="action")
-    actions.add_parser("create", parents=[shared], help="print a new token").set_defaults(run=_create_token)
+    create = actions.add_parser("create", parents=[shared], help="print a new token")
+    create.add_argument("--principal", metavar="NAME", help="whose privileges the token has (default: yours)")
+    create.set_defaults(run=_create_token)
     actions.add_parser("list", parents=[shared], help="print ids, principals and dates").set_defaults(run=_list_tokens)
     revoke = actions.add_parser("revoke", parents=[shared], help="stop accepting a token")
     revoke.add_argument("id")
@@ -48,8 +53,8 @@ def _serve(fe: FeatureEngineeringClient, args: argparse.Namespace) -> None:
         fe._core.serve(args.host, args.port)
 
 
-def _create_token(fe: FeatureEngineeringClient, _: argparse.Namespace) -> None:
-    print(fe._core.create_token())
+def _create_token(fe: FeatureEngineeringClient, args: argparse.Namespace) -> None:
+    print(fe._core.create_token(args.principal))
 
 
 def _list_tokens(fe: FeatureEngineeringClient, _: argparse.Namespace) -> None:
@@ -60,7 +65,7 @@ def _list_tokens(fe: FeatureEngineeringClient, _: argparse.Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(arguments)
     try:
-        args.run(FeatureEngineeringClient(getattr(args, "workspace", None)), args)
+        args.run(FeatureEngineeringClient(getattr(args, "workspace", None), principal=getattr(args, "actor", None)), args)
     except TransomError as error:
         print(f"transom: {error}", file=sys.stderr)
         return 1

@@ -13,6 +13,7 @@ def main(workspace: str, operation_id: str) -> None:
             os.closerange(descriptor, descriptor + 1)
     # Opening a workspace that has been removed would create it again.
     if os.path.isdir(os.path.join(workspace, "operations")):
+        # This name needs no privilege: the backfill acts as the principal who materialized.
         _native.Workspace(workspace, principal="worker").run_backfill(operation_id)
 
 

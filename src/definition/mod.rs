@@ -10,6 +10,7 @@ mod materialization;
 mod name;
 mod online;
 mod operator;
+mod privilege;
 mod source;
 mod stream;
 mod table_feature;
@@ -28,6 +29,7 @@ pub use name::FullName;
 pub(crate) use name::{check_distinct, same_name};
 pub use online::{FeatureSpec, FeatureSpecRequest, OnlineStore, OnlineStoreConfig};
 pub use operator::{Operator, OperatorKind};
+pub use privilege::{Grant, Privilege, Securable, SecurableKind, check_principal};
 pub use source::{FieldDefinition, Origin, ScalarDataType, Source, SourceLateness, TableSource};
 pub use stream::{
     DirectSchemas, IngestionConfig, IngestionDestination, KafkaConnectionConfig, KafkaOptions, KafkaStreamConfig,

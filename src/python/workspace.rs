@@ -320,8 +320,9 @@ impl Workspace {
         self.call(py, |core, job| core.push(stream, &records.messages(), job).map(Json))
     }
 
-    fn create_token(&self, py: Python) -> PyResult<String> {
-        self.call(py, |core, _| core.create_token())
+    #[pyo3(signature = (principal=None))]
+    fn create_token(&self, py: Python, principal: Option<&str>) -> PyResult<String> {
+        self.call(py, |core, _| core.create_token(principal))
     }
 
     fn list_tokens(&self, py: Python) -> PyResult<Json<Vec<TokenRecord>>> {

@@ -4,6 +4,7 @@
 //! so none survives a `fork`, and nothing slow is done inside one.
 
 mod catalog;
+mod grants;
 mod operations;
 mod serving;
 mod streams;
@@ -51,6 +52,15 @@ const MIGRATIONS: &[&str] = &[
         table_key TEXT NOT NULL UNIQUE REFERENCES tables,
         rejects_key TEXT NOT NULL UNIQUE REFERENCES tables,
         record TEXT NOT NULL);
+",
+    "
+    CREATE TABLE grants (
+        principal TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        object_key TEXT NOT NULL,
+        privilege TEXT NOT NULL,
+        record TEXT NOT NULL,
+        PRIMARY KEY (principal, kind, object_key, privilege));
 ",
 ];
 

@@ -93,10 +93,10 @@ async fn authorize_and_answer(server: Arc<Server>, name: String, request: Reques
         request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token =
         credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim());
-    if !server.workspace.accepts_token(token)? {
+    let Some(principal) = server.workspace.token_principal(token)? else {
         let advice = "send `Authorization: Bearer <token>`, with a token from `transom token create`";
         return Err(Refusal(StatusCode::UNAUTHORIZED, "UNAUTHENTICATED", advice.into()));
-    }
+    };
     let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
         .await
         .map_err(|_| {
@@ -109,15 +109,15 @@ async fn authorize_and_answer(server: Arc<Server>, name: String, request: Reques
         if body.row_count() > MAX_ROWS {
             return Err(too_large(format!("the request has {} rows, and the limit is {MAX_ROWS}", body.row_count())));
         }
-        Ok(without_panics(|| server.answer(&name, &body))?)
+        Ok(without_panics(|| server.answer(&principal, &name, &body))?)
     });
     answer.await.map_err(|error| Error::Failed(error.to_string()))?
 }
 
 impl Server {
-    fn answer(&self, name: &str, body: &Body) -> Result<String> {
+    fn answer(&self, principal: &str, name: &str, body: &Body) -> Result<String> {
         let job = self.workspace.job(real_now());
-        let endpoint = self.workspace.endpoint(name, &job)?;
+        let endpoint = self.workspace.endpoint(principal, name, &job)?;
         let plan = &endpoint.plan;
         let mut rows = body.rows(&plan.inputs)?;
         plan.binary_inputs().for_each(|input| rows.iter_mut().for_each(|row| decode_binary(&mut row[input])));

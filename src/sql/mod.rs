@@ -37,7 +37,7 @@ pub use relation::{Relation, Shape};
 use syntax::Parser;
 pub use values::calendar::parse_timestamp;
 
-use crate::definition::{FullName, PythonFunction, ViewDefinition};
+use crate::definition::{FullName, Grant, PythonFunction, Securable, ViewDefinition};
 use crate::error::{Context, Result, refuse};
 
 pub enum Statement {
@@ -61,6 +61,14 @@ pub enum Statement {
         kind: ObjectKind,
         name: FullName,
         if_exists: bool,
+    },
+    Grant {
+        grants: Vec<Grant>,
+        revokes: bool,
+    },
+    ShowGrants {
+        principal: Option<String>,
+        on: Option<Securable>,
     },
     /// `namespace` is `catalog.schema` in lower case.
     Show {

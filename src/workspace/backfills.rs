@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use super::Workspace;
+use super::access::Action;
 use super::features::{Registered, resolve};
 use super::runs::{materializations_of_all, tables_of};
 use crate::backfill::{aligned, as_ranges};
@@ -28,6 +29,7 @@ impl Workspace {
         request.validate()?;
         let original = |session: &Session| session.operation_by_request(request_id.as_deref());
         if let Some(original) = self.registry.read(original)? {
+            self.authorize(Action::SeeBackfill(&original))?;
             return self.status_of(original);
         }
         self.settle_lost_backfills()?;
@@ -83,6 +85,7 @@ impl Workspace {
     /// The ranges whose backfill repairs all that is stale. It writes nothing.
     pub fn plan_backfill(&self, features: &[FeatureRef], job: &Job) -> Result<Vec<BackfillRange>> {
         let (features, materializations) = self.registry.read(|session| backfillable(session, features))?;
+        self.authorize(Action::Compute(&features.iter().map(|it| it.feature.clone()).collect::<Vec<_>>()))?;
         let mut standings = Vec::new();
         for table in tables_of(&materializations) {
             let members =
@@ -101,15 +104,7 @@ impl Workspace {
         request: &BackfillRequest,
     ) -> Result<(Vec<Registered>, Vec<Materialization>)> {
         let (features, materializations) = backfillable(session, &request.features)?;
-        let principal = &self.settings.principal;
-        let foreign = materializations.iter().filter(|materialization| &materialization.owner != principal);
-        let foreign: Vec<String> = foreign.map(|other| format!("`{}` by `{}`", other.feature, other.owner)).collect();
-        if !foreign.is_empty() {
-            return Err(Error::PermissionDenied(format!(
-                "only the principal who materialized a feature can backfill it, and `{principal}` did not: {}",
-                foreign.join(", ")
-            )));
-        }
+        self.access(session)?.check(Action::Backfill(&materializations))?;
         Ok((features, materializations))
     }
 
@@ -148,7 +143,9 @@ impl Workspace {
     }
 
     pub fn get_backfill(&self, name: &str) -> Result<BackfillStatus> {
-        self.status_of(self.operation(name)?)
+        let operation = self.operation(name)?;
+        self.authorize(Action::SeeBackfill(&operation))?;
+        self.status_of(operation)
     }
 
     /// Newest first.
@@ -156,8 +153,13 @@ impl Workspace {
         let feature = feature.map(FullName::parse).transpose()?;
         let operations = self.registry.read(|session| {
             let operations = session.operations(feature.as_ref())?;
-            feature.iter().filter(|_| operations.is_empty()).try_for_each(|name| session.feature(name).map(drop))?;
-            Ok(operations)
+            if let Some(name) = &feature
+                && (operations.is_empty() || session.find_feature(name)?.is_some())
+            {
+                self.access(session)?.check(Action::GetFeature(name))?;
+                session.feature(name)?;
+            }
+            self.access(session)?.filter(operations, |operation| Action::SeeBackfill(operation))
         })?;
         operations.into_iter().map(|operation| self.status_of(operation)).collect()
     }
@@ -195,6 +197,7 @@ impl Workspace {
 
     /// When this returns, the backfill will write nothing more.
     pub fn cancel_backfill(&self, name: &str) -> Result<BackfillStatus> {
+        self.authorize(Action::CancelBackfill(&self.operation(name)?))?;
         let status = self.get_backfill(name)?;
         if status.state.is_final() {
             return Ok(status);

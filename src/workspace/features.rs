@@ -1,8 +1,9 @@
 //! Registering, finding and deleting features.
 
 use super::Workspace;
+use super::access::Action;
 use super::training::Pinning;
-use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, Meaning, same_name};
+use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, Meaning, SecurableKind, same_name};
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::registry::{FeatureRecord, Session};
@@ -20,6 +21,7 @@ impl Workspace {
     pub fn register_feature(&self, feature: Feature, catalog: &str, schema: &str, job: &Job) -> Result<Feature> {
         let mut feature = feature.validated()?;
         let name = FullName::new(catalog, schema, feature.name())?;
+        self.authorize(Action::Create(SecurableKind::Feature, &name))?;
         if let Some(other) = feature.full_name.as_ref().filter(|other| **other != name) {
             refuse!("feature `{other}` is already registered; register `feature.clone()` to have it as `{name}` too");
         }
@@ -42,6 +44,7 @@ impl Workspace {
             true => Ok(()),
             false => resolve(session, &inputs).map(drop).context(|| format!("the inputs of feature `{name}`")),
         };
+        self.authorize(Action::Compute(std::slice::from_ref(&feature)))?;
         self.registry.read(check_inputs)?;
         Graph::new(std::slice::from_ref(&feature), &mut Pinning::new(self, Materialized::Never, job))?;
         feature.full_name = Some(name.clone());
@@ -63,18 +66,26 @@ impl Workspace {
 
     pub fn get_feature(&self, full_name: &str) -> Result<Feature> {
         let name = FullName::parse(full_name)?;
-        self.registry.read(|session| session.feature(&name))
+        self.registry.read(|session| {
+            self.access(session)?.check(Action::GetFeature(&name))?;
+            session.feature(&name)
+        })
     }
 
     pub fn list_features(&self, catalog: &str, schema: &str) -> Result<Vec<Feature>> {
         let namespace = FullName::namespace_of(catalog, schema)?;
-        let records = self.registry.read(|session| session.features_in(&namespace))?;
-        Ok(records.into_iter().map(|record| record.feature).collect())
+        self.registry.read(|session| {
+            let features = session.features_in(&namespace)?.into_iter().map(|record| record.feature);
+            let named = features.filter_map(|feature| Some((feature.full_name.clone()?, feature))).collect();
+            let seen = self.access(session)?.filter(named, |(name, _)| Action::GetFeature(name))?;
+            Ok(seen.into_iter().map(|(_, feature)| feature).collect())
+        })
     }
 
     /// With `cascade`, its materializations are deleted first.
     pub fn delete_feature(&self, full_name: &str, cascade: bool, job: &Job) -> Result<()> {
         let name = FullName::parse(full_name)?;
+        self.authorize(Action::Manage(SecurableKind::Feature, &name))?;
         self.registry.read(|session| check_unused(session, &name))?;
         if cascade {
             for materialization in self.registry.read(|session| session.materializations_of(&name))? {
@@ -90,6 +101,7 @@ impl Workspace {
                     listed(materializations.iter().map(|materialization| &materialization.table))
                 );
             }
+            session.delete_grants_on(SecurableKind::Feature, &name)?;
             session.delete_feature(&name)
         })
     }

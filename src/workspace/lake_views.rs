@@ -1,11 +1,11 @@
 //! Creating, refreshing and listing materialized lake views.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use super::Workspace;
-use crate::definition::{FullName, RefreshResult, RefreshStrategy, ViewDefinition};
+use super::access::Action;
+use crate::definition::{FullName, RefreshResult, RefreshStrategy, SecurableKind, ViewDefinition};
 use crate::delta::{APPEND_ONLY, Table, checked_properties};
 use crate::error::{Context, Error, Result, refuse, without_panics};
 use crate::job::Job;
@@ -35,6 +35,9 @@ impl Workspace {
         view.properties = checked_properties(view.properties).context(subject)?;
         check_view_properties(&name, &view.properties)?;
         let found = self.registry.read(|session| session.find_table(&name))?;
+        let action = if existing == Existing::Replace && found.is_some() { Action::Manage } else { Action::Create };
+        self.authorize(action(SecurableKind::Table, &name))?;
+        view.sources.iter().try_for_each(|source| self.authorize(Action::Read(source))).context(subject)?;
         if found.is_none() || existing == Existing::Replace {
             let mut lineage = self.lineage_of(&view.sources)?;
             lineage.set(name.clone(), view.sources.clone());
@@ -44,7 +47,7 @@ impl Workspace {
             Some(record) => record,
             None => {
                 let mut table = self.new_table(name.clone(), TableKind::View)?;
-                let result = self.write_view(&name, &table.folder, Demand::Create(&view), job).context(subject)?;
+                let result = self.write_view(&table.record, Demand::Create(&view), job).context(subject)?;
                 let Some(winner) = self.insert_table_unless_taken(&table.record)? else {
                     table.keep();
                     return Ok(result);
@@ -56,7 +59,11 @@ impl Workspace {
             return Err(Error::AlreadyExists(format!("`{name}` is a table; drop it, or give the view another name")));
         }
         match existing {
-            Existing::Replace => self.refresh_view(&record, Demand::Replace(&view), job),
+            Existing::Replace => {
+                // Another may have made it meanwhile.
+                self.authorize(Action::Manage(SecurableKind::Table, &name))?;
+                self.refresh_view(&record, Demand::Replace(&view), job)
+            }
             Existing::MustAgree if self.view_definition(&record)? != view => Err(Error::AlreadyExists(format!(
                 "view `{name}` exists with another definition; drop it or, in SQL, use CREATE OR REPLACE"
             ))),
@@ -64,8 +71,11 @@ impl Workspace {
         }
     }
 
-    fn write_view(&self, name: &FullName, folder: &Path, demand: Demand, job: &Job) -> Result<RefreshResult> {
+    /// Whoever asks, a view reads as its owner.
+    fn write_view(&self, view: &TableRecord, demand: Demand, job: &Job) -> Result<RefreshResult> {
+        let (name, folder) = (&view.name, &self.folder_of(view));
         let open_source = |name: &FullName| {
+            self.authorize_as(&view.owner, Action::Read(name))?;
             if self.registry.read(|session| session.table(name))?.kind == TableKind::Parquet {
                 return Ok(Opened { rows: self.open_rows(name)?, table: None });
             }
@@ -78,7 +88,7 @@ impl Workspace {
 
     pub(super) fn refresh_view(&self, record: &TableRecord, demand: Demand, job: &Job) -> Result<RefreshResult> {
         let (name, folder) = (&record.name, self.folder_of(record));
-        let result = self.write_view(name, &folder, demand, job).context(|| format!("refreshing view `{name}`"));
+        let result = self.write_view(record, demand, job).context(|| format!("refreshing view `{name}`"));
         // A definition that was refused is no fault of the view that stays.
         if let Err(error) = &result
             && !matches!((error, demand), (Error::Interrupted, _) | (_, Demand::Replace(_)))
@@ -100,10 +110,24 @@ impl Workspace {
         let _ = self.registry.write(|session| session.put_run(name, &run));
     }
 
-    /// Refreshes `views`, or all of them. Those that do not depend on a failed one go ahead, and then it is an error.
+    /// Refreshes `views`, or all that the caller manages. Those that do not depend on a failed one go ahead, and then
+    /// it is an error.
     pub fn refresh_lake_views(&self, views: Option<&[String]>, optimal: bool, job: &Job) -> Result<Vec<RefreshResult>> {
         let views = views.map(|names| names.iter().map(|name| view_name(name)).collect::<Result<Vec<_>>>());
-        let refreshed = self.refresh_views(views.transpose()?, optimal, job)?;
+        let views = self.registry.read(|session| {
+            let access = self.access(session)?;
+            match views.transpose()? {
+                Some(names) => names
+                    .iter()
+                    .try_for_each(|name| access.check(Action::Manage(SecurableKind::Table, name)))
+                    .map(|()| names),
+                None => {
+                    let names = view_records(session)?.into_iter().map(|view| view.name).collect();
+                    access.filter(names, |name| Action::Manage(SecurableKind::Table, name))
+                }
+            }
+        })?;
+        let refreshed = self.refresh_views(Some(views), optimal, job)?;
         let failures: Vec<String> =
             refreshed.iter().filter_map(|(_, result)| result.as_ref().err().map(Error::cause)).collect();
         if !failures.is_empty() {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema};
 
 use super::Workspace;
+use super::access::{Access, Action};
 use super::features::resolve;
 use crate::columns::{Frame, batch_of, canonical_field, find_column};
 use crate::definition::{
-    Feature, FeatureRef, FeatureSpec, FeatureSpecRequest, FullName, Meaning, PythonFunction, same_name, with_upstream,
+    Feature, FeatureRef, FeatureSpec, FeatureSpecRequest, FullName, Meaning, PythonFunction, SecurableKind, same_name,
+    with_upstream,
 };
 use crate::error::{Error, Result, did_you_mean, refuse};
 use crate::interpreter::Interpreter;
@@ -92,6 +94,7 @@ impl Workspace {
         let given: Vec<Field> = fields.iter().flat_map(|field| canonical_field(field)).collect();
         let plan = self.plans.get(&self.registry, &format!("{recipe}{given:?}"), || {
             let Recipe { features, functions, .. } = Recipe::parse(recipe)?;
+            self.authorize(Action::Compute(&features))?;
             OnlinePlan::new(&features, &given, &Sources(self, &functions), job)
         })?;
         let inputs = plan
@@ -130,8 +133,14 @@ impl Workspace {
         let FeatureSpecRequest { name, features, exclude_columns, extra_pip_requirements } = request;
         let name = FullName::parse(&name)?;
         self.registry.write(|session| {
+            let access = self.access(session)?;
+            access.check(Action::Create(SecurableKind::Spec, &name))?;
             let features: Vec<Feature> =
                 resolve(session, &features)?.into_iter().map(|registered| registered.feature).collect();
+            features
+                .iter()
+                .flat_map(|feature| &feature.full_name)
+                .try_for_each(|name| access.check(Action::GetFeature(name)))?;
             let columns = columns_of(&features)?;
             if let Some(unknown) =
                 exclude_columns.iter().find(|name| !columns.iter().any(|column| same_name(column, name)))
@@ -156,19 +165,28 @@ impl Workspace {
     }
 
     pub fn list_feature_specs(&self) -> Result<Vec<FeatureSpec>> {
-        self.registry.read(|session| session.specs())
+        self.registry.read(|session| {
+            self.access(session)?.filter(session.specs()?, |spec| Action::See(SecurableKind::Spec, &spec.name))
+        })
     }
 
     pub fn delete_feature_spec(&self, name: &str) -> Result<()> {
         let name = FullName::parse(name)?;
-        self.registry.write(|session| session.spec(&name).and_then(|_| session.delete_spec(&name)))
+        self.registry.write(|session| {
+            self.access(session)?.check(Action::Manage(SecurableKind::Spec, &name))?;
+            session.spec(&name).and_then(|_| session.delete_spec(&name))
+        })
     }
 
     /// A spec that does not exist is `NotFound`, and one that cannot be served is `Failed`.
-    pub fn endpoint(&self, name: &str, job: &Job) -> Result<Arc<Endpoint>> {
-        self.endpoints.get(&self.registry, name, || {
+    pub fn endpoint(&self, principal: &str, name: &str, job: &Job) -> Result<Arc<Endpoint>> {
+        // No principal holds a NUL, and a GRANT or a REVOKE changes the registry, which empties the cache.
+        self.endpoints.get(&self.registry, &[principal, name].join("\0"), || {
             let name = FullName::parse(name).map_err(|error| Error::NotFound(error.cause()))?;
-            let FeatureSpec { features, exclude_columns, .. } = self.registry.read(|session| session.spec(&name))?;
+            let FeatureSpec { features, exclude_columns, .. } = self.registry.read(|session| {
+                Access::of(session, principal)?.check(Action::Serve(&name))?;
+                session.spec(&name)
+            })?;
             let plan = OnlinePlan::new(&features, &[], &Sources(self, &[]), job)
                 .map_err(|error| Error::Failed(error.cause()))?;
             Ok(Endpoint { plan, exclude_columns })

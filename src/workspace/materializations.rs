@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use super::Workspace;
+use super::access::{Action, check_run};
 use super::backfills::check_no_backfill;
-use crate::definition::{FullName, MaterializedFeature, Trigger, same_name};
+use crate::definition::{FullName, MaterializedFeature, SecurableKind, Trigger, same_name};
 use crate::error::{Error, Result, refuse};
 use crate::job::Job;
 use crate::materialize::{Goal, Summary};
@@ -30,9 +31,15 @@ impl Workspace {
             refuse!("max_results must be at least 1, not {max_results}");
         }
         let feature = feature.map(FullName::parse).transpose()?;
-        let mut records = self.registry.read(|session| match &feature {
-            Some(name) => session.feature(name).and_then(|_| session.materializations_of(name)),
-            None => session.materializations(),
+        let mut records = self.registry.read(|session| {
+            let access = self.access(session)?;
+            match &feature {
+                Some(name) => {
+                    access.check(Action::GetFeature(name))?;
+                    session.feature(name).and_then(|_| session.materializations_of(name))
+                }
+                None => access.filter(session.materializations()?, |record| Action::GetFeature(&record.feature)),
+            }
         })?;
         records.truncate(max_results as usize);
         Ok(self.describe(records)?.into_iter().take(max_results as usize).collect())
@@ -55,6 +62,8 @@ impl Workspace {
                 let (table, store) = (&record.table, &online.config.online_store_name);
                 headers.entry((table.key(), store.clone())).or_insert_with(|| self.state_header(table, store)).clone()
             });
+            // A state that may not be updated cannot say so itself.
+            let denial = streaming.and_then(|_| self.registry.read(|session| check_run(session, &record.table)).err());
             let offline = record.offline.map(|_| (record.id, record.table, record.labels, false));
             let online = record.online.map(|online| (online.id, online.table, online.labels, true));
             described.extend(offline.into_iter().chain(online).map(|(id, table_name, labels, is_online)| {
@@ -71,7 +80,7 @@ impl Workspace {
                     last_materialization_time: updated.or(summary.as_ref().map(|summary| summary.last_run)),
                     materialized_through: updated.or(summary.as_ref().map(|summary| summary.through)),
                     latest_backfill_operation: record.latest_backfill.clone(),
-                    last_error,
+                    last_error: denial.as_ref().map(Error::cause).or(last_error),
                     trigger: record.trigger.clone(),
                     labels,
                 }
@@ -106,12 +115,7 @@ impl Workspace {
         };
         let is_column_gone = !is_twin(&record) || record.offline.is_none();
         let owner = record.online.as_ref().filter(|_| !is_column_gone).map_or(&record.owner, |online| &online.owner);
-        if *owner != self.settings.principal {
-            return Err(Error::PermissionDenied(format!(
-                "only `{owner}`, who materialized `{}`, can delete that",
-                record.feature
-            )));
-        }
+        self.access(session)?.check(Action::Dematerialize(&record.feature, owner))?;
         check_no_backfill(session, [&record.feature]).map_err(|error| Error::Invalid(error.cause()))?;
         let store = record.online.take().map(|online| online.config.online_store_name);
         if is_column_gone { session.delete_materialization(&record.id) } else { session.put_materialization(&record) }?;
@@ -127,6 +131,7 @@ impl Workspace {
             .map(|store| self.online_table(session, &table, &store))
             .transpose()?;
         if remaining.is_empty() {
+            session.delete_grants_on(SecurableKind::Table, &record.table)?;
             session.delete_table(&record.table)?;
         }
         Ok(Removal { table, is_table_gone: remaining.is_empty(), is_column_gone, emptied_online })

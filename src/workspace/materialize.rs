@@ -3,13 +3,14 @@
 use uuid::Uuid;
 
 use super::Workspace;
+use super::access::Action;
 use super::features::{Registered, resolve};
 use super::runs::{materializations_of_all, tables_of};
 use super::schedule::{SHORTEST_THROTTLE, trigger_length};
 use super::tables::NewTable;
 use crate::definition::{
-    MaterializeRequest, MaterializedFeature, OfflineStoreConfig, OperatorKind, TableFeature, Trigger, WindowKind,
-    check_distinct, same_name,
+    MaterializeRequest, MaterializedFeature, OfflineStoreConfig, OperatorKind, SecurableKind, TableFeature, Trigger,
+    WindowKind, check_distinct, same_name,
 };
 use crate::error::{Error, Result, listed, refuse};
 use crate::job::Job;
@@ -34,6 +35,8 @@ impl Workspace {
         loop {
             let (order, missing) = self.registry.read(|session| {
                 let order = Order::new(session, request)?;
+                let access = self.access(session)?;
+                order.features.iter().try_for_each(|(asked, _)| access.check(Action::Materialize(&asked.feature)))?;
                 let missing = order.missing(session)?;
                 Ok((order, missing))
             })?;
@@ -92,7 +95,9 @@ impl Workspace {
             (None, Some(config)) => (&config.naming, TableKind::Latest),
             (None, None) => refuse!("materialize_features needs offline_config, online_config or both"),
         };
-        let mut table = self.new_table(naming.table_name(&Uuid::new_v4().simple().to_string()[..8])?, kind)?;
+        let name = naming.table_name(&Uuid::new_v4().simple().to_string()[..8])?;
+        self.authorize(Action::Create(SecurableKind::Table, &name))?;
+        let mut table = self.new_table(name, kind)?;
         // A streaming feature that goes online only has all its state there.
         if kind == TableKind::Offline || order.trigger != Trigger::StreamingMode {
             self.write_values(&table.record, &features, true, Goal::Advance { repairs: &[] }, &|| Ok(()), job)?;

@@ -1,8 +1,10 @@
 //! The one entry to the core: resolves names, checks who may do what, and starts the jobs.
 
+mod access;
 mod backfills;
 mod cache;
 mod features;
+mod grants;
 mod ingesters;
 mod lake_views;
 mod lookups;
@@ -24,7 +26,7 @@ mod view_reports;
 mod view_schedule;
 mod worker;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,6 +37,7 @@ use parking_lot::Mutex;
 pub use schedule::Pending;
 pub use tables::TableRows;
 
+use crate::definition::check_principal;
 use crate::error::{Context, Error, Result, refuse};
 use crate::interpreter::Interpreter;
 use crate::job::Job;
@@ -67,7 +70,8 @@ pub struct Workspace {
     stores: Mutex<HashMap<String, Arc<dyn Store>>>,
     plans: Cache<OnlinePlan>,
     endpoints: Cache<Endpoint>,
-    token_hashes: Cache<HashSet<String>>,
+    /// Each token's principal, by its hash.
+    token_hashes: Cache<HashMap<String, Arc<str>>>,
     /// By streaming table, when the scheduler last failed to update its state, and on which version of the source.
     failed_states: Mutex<HashMap<String, (Micros, Option<SourceVersion>)>>,
 }
@@ -78,9 +82,7 @@ impl Workspace {
         if settings.memory_limit == Some(0) {
             refuse!("memory_limit is a number of bytes, and must be greater than zero");
         }
-        if settings.principal.is_empty() {
-            refuse!("principal must be a name, but it is empty");
-        }
+        check_principal(&settings.principal)?;
         if folder.is_file() {
             refuse!("workspace {} is a file, and must be a folder", folder.display());
         }
@@ -89,7 +91,9 @@ impl Workspace {
         let registry = Registry::open(&folder.join("registry.db")).context(subject)?;
         let memory_limit = settings.memory_limit.unwrap_or_else(default_memory_limit);
         let (stores, plans, endpoints, token_hashes, failed_states) = Default::default();
-        Ok(Self { folder, registry, settings, memory_limit, stores, plans, endpoints, token_hashes, failed_states })
+        let workspace =
+            Self { folder, registry, settings, memory_limit, stores, plans, endpoints, token_hashes, failed_states };
+        workspace.record_creator().map(|()| workspace)
     }
 
     pub fn folder(&self) -> &Path {

@@ -9,8 +9,9 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{Fields, Schema};
 
 use super::Workspace;
+use super::access::Action;
 use crate::columns::{Frame, RowSource, find_column};
-use crate::definition::FullName;
+use crate::definition::{FullName, SecurableKind};
 use crate::delta::{Change, RowWriter, Table, checked_properties, storable_fields};
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
@@ -36,6 +37,7 @@ impl<'a> Reading<'a> {
         if let Some(rows) = self.opened.borrow().get(&name.key()) {
             return Ok(rows.clone());
         }
+        self.workspace.authorize(Action::Read(name))?;
         // A folder may be registered under a second name.
         let folder = self.workspace.folder_of(&self.workspace.registry.read(|session| session.table(name))?);
         let rows = match self.target.as_ref().filter(|target| target.folder() == folder) {
@@ -60,10 +62,12 @@ impl Workspace {
     pub(super) fn modify(&self, modification: Modification, job: &Job) -> Result<Frame> {
         match modification {
             Modification::Insert(insert) => {
+                self.authorize(Action::Write(&insert.table))?;
                 let rows = self.change_rows(&insert.table, |record, table| self.insert(&insert, record, table, job))?;
                 return counts(&[AFFECTED, "num_inserted_rows"], rows);
             }
             Modification::Edit(edit) => {
+                self.authorize(Action::Edit(&edit.table))?;
                 let rows = self.change_rows(&edit.table, |record, table| self.edit_rows(&edit, record, table, job))?;
                 return counts(&[AFFECTED], rows);
             }
@@ -122,7 +126,10 @@ impl Workspace {
         create.properties = checked_properties(create.properties).context(subject)?;
         // Each turn but the last has lost a race.
         loop {
-            match self.registry.read(|session| session.find_table(&name))? {
+            let found = self.registry.read(|session| session.find_table(&name))?;
+            let action = if found.is_some() && create.or_replace { Action::Manage } else { Action::Create };
+            self.authorize(action(SecurableKind::Table, &name))?;
+            match found {
                 None => {
                     let mut table = self.new_table(name.clone(), TableKind::Managed)?;
                     self.fill_table(&create, &table.folder, None, job).context(subject)?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::Workspace;
+use super::access::Action;
 use crate::definition::{FullName, OnlineStore, RefreshStrategy, TableFeature, same_name};
 use crate::delta::Table;
 use crate::error::{Context, Error, Result, listed, refuse};
@@ -21,6 +22,7 @@ pub(super) type Outlet = (OnlineTable, Vec<TableFeature>);
 impl Workspace {
     /// Creating the same store again returns what is there.
     pub fn create_online_store(&self, store: OnlineStore) -> Result<OnlineStore> {
+        self.authorize(Action::Administer)?;
         store.validate()?;
         let existing = |session: &Session| match session.find_store(&store.name)? {
             Some(existing) if (&existing.store.url, &existing.store.capacity) != (&store.url, &store.capacity) => {
@@ -51,6 +53,7 @@ impl Workspace {
     }
 
     pub fn delete_online_store(&self, name: &str) -> Result<()> {
+        self.authorize(Action::Administer)?;
         self.registry.write(|session| {
             session.store(name)?;
             let all = session.materializations()?;

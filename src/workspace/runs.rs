@@ -1,6 +1,7 @@
 //! Runs on existing materialized tables.
 
 use super::Workspace;
+use super::access::{Action, check_run};
 use super::backfills::check_no_backfill;
 use super::features::{Registered, resolve};
 use crate::backfill::as_ranges;
@@ -24,7 +25,7 @@ pub(super) struct Materialized {
 }
 
 impl Workspace {
-    /// Runs the tables of `features`, or all of them, now.
+    /// Runs the tables of `features`, or all that the caller manages, now.
     pub fn refresh_features(
         &self,
         features: Option<&[FeatureRef]>,
@@ -33,11 +34,16 @@ impl Workspace {
     ) -> Result<Vec<RefreshResult>> {
         self.settle_lost_backfills()?;
         let tables = self.registry.read(|session| {
+            let access = self.access(session)?;
             let tables = tables_of(&match features {
                 Some([]) => Vec::new(),
                 Some(features) => materializations_of_all(session, &resolve(session, features)?)?,
-                None => session.materializations()?,
+                None => access.filter(session.materializations()?, |record| Action::Refresh(&record.table))?,
             });
+            for table in tables.iter().filter(|_| features.is_some()) {
+                access.check(Action::Refresh(table))?;
+                check_run(session, table)?;
+            }
             for table in tables.iter().filter(|_| full) {
                 let sharing = session.materializations_in(table)?;
                 check_no_backfill(session, sharing.iter().map(|materialization| &materialization.feature))
@@ -81,6 +87,7 @@ impl Workspace {
     }
 
     pub(super) fn run_table(&self, table: &Materialized, full: bool, job: &Job) -> Result<RefreshResult> {
+        self.registry.read(|session| check_run(session, &table.record.name))?;
         if table.trigger == Trigger::StreamingMode {
             let result = self.run_state(table, if full { Effort::Rebuild } else { Effort::Refresh }, job)?;
             if table.record.kind == TableKind::Latest {

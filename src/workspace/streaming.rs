@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::Field;
 
 use super::Workspace;
+use super::access::{check_run, is_allowed};
 use super::online_stores::Outlet;
 use super::runs::{Materialized, tables_of};
 use super::training::Pinning;
@@ -29,7 +30,9 @@ impl Workspace {
                     following.push(record);
                 }
             }
-            Ok(tables_of(&following))
+            // One whose run is refused has that as its `last_error`, and must not fail the stream.
+            let allowed = |table: FullName| Ok(is_allowed(check_run(session, &table))?.then_some(table));
+            tables_of(&following).into_iter().filter_map(|table| allowed(table).transpose()).collect::<Result<Vec<_>>>()
         })?;
         // One store that is down does not hold up another.
         let followed: Vec<Result<bool>> =
@@ -79,7 +82,10 @@ impl Workspace {
         if self.failed_states.lock().get(&key).is_some_and(is_waiting) {
             return Ok(None);
         }
-        let result = without_panics(|| self.run_state(table, Effort::Follow, job));
+        let result = self
+            .registry
+            .read(|session| check_run(session, &table.record.name))
+            .and_then(|()| without_panics(|| self.run_state(table, Effort::Follow, job)));
         match result {
             Ok(_) => self.failed_states.lock().remove(&key),
             Err(_) => self.failed_states.lock().insert(key, (job.now(), version)),

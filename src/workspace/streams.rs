@@ -3,6 +3,7 @@
 use arrow::datatypes::Fields;
 
 use super::Workspace;
+use super::access::Action;
 use super::tables::NewTable;
 use crate::definition::{FullName, Stream};
 use crate::delta::Table;
@@ -27,6 +28,7 @@ impl Workspace {
         // Each turn but the last has lost a race.
         loop {
             job.check()?;
+            self.authorize(Action::CreateStream(&stream))?;
             if let Some(existing) = self.registry.read(|session| find_same(session, &stream))? {
                 return Ok(existing);
             }
@@ -88,7 +90,8 @@ impl Workspace {
 
     pub fn get_stream(&self, name: &str) -> Result<Stream> {
         let name = FullName::parse(name)?;
-        self.registry.read(|session| session.stream(&name))
+        let stream = self.registry.read(|session| session.stream(&name))?;
+        self.authorize(Action::SeeStream(&stream)).map(|()| stream)
     }
 
     pub fn list_streams(&self, catalog: &str, schema: &str) -> Result<Vec<Stream>> {
@@ -97,14 +100,15 @@ impl Workspace {
     }
 
     pub fn all_streams(&self) -> Result<Vec<Stream>> {
-        self.registry.read(|session| session.streams())
+        self.registry
+            .read(|session| self.access(session)?.filter(session.streams()?, |stream| Action::SeeStream(stream)))
     }
 
     /// Its tables stay, with their offsets.
     pub fn delete_stream(&self, name: &str) -> Result<()> {
         let name = FullName::parse(name)?;
         self.registry.write(|session| {
-            session.stream(&name)?;
+            self.access(session)?.check(Action::DeleteStream(&session.stream(&name)?))?;
             let features = session.features()?.into_iter().map(|record| record.feature);
             let readers = listed(features.filter(|it| it.stream().as_ref() == Some(&name)).map(|it| it.label()));
             if !readers.is_empty() {
@@ -130,9 +134,12 @@ impl Workspace {
         Ok(State::of(&Table::open(&self.destination(stream)?.table, None)?)?.offsets)
     }
 
-    /// Each partition's messages must be in order. Those below its committed offset are skipped.
+    /// Each partition's messages must be in order. Those below its committed offset are skipped. It acts as the
+    /// stream's owner.
     pub fn ingest(&self, stream: &Stream, messages: &[Message], job: &Job) -> Result<Ingested> {
         let destination = self.destination(stream)?;
+        let owner = self.registry.read(|session| session.stream_owner(&stream.name))?;
+        self.authorize_as(&owner.unwrap_or_default(), Action::Feed(stream))?;
         let ingested = destination.ingest(&Layout::of(stream)?, messages, Origin::Kafka, job);
         ingested.context(|| format!("stream `{}`", stream.name))
     }
@@ -144,7 +151,9 @@ impl Workspace {
 
     /// Only the keys and values of `messages` count.
     pub fn push(&self, name: &str, messages: &[Message], job: &Job) -> Result<Ingested> {
-        let stream = self.get_stream(name)?;
+        let name = FullName::parse(name)?;
+        let stream = self.registry.read(|session| session.stream(&name))?;
+        self.authorize(Action::Feed(&stream))?;
         let destination = self.destination(&stream)?;
         let ingested = destination.ingest(&Layout::of(&stream)?, messages, Origin::Push, job);
         let ingested = ingested.context(|| format!("stream `{}`", stream.name))?;

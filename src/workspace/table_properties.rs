@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::FieldRef;
 
 use super::Workspace;
+use super::access::Action;
 use super::lake_views::check_view_properties;
 use crate::columns::{Frame, type_name};
 use crate::definition::FullName;
@@ -23,6 +24,7 @@ impl Workspace {
         unset: &[String],
         job: &Job,
     ) -> Result<()> {
+        self.authorize(Action::Write(name))?;
         let subject = || format!("altering table `{name}`");
         let set = checked_properties(set).context(subject)?;
         let unset: Vec<String> = unset.iter().map(|key| checked_key(key)).collect::<Result<_>>().context(subject)?;
@@ -50,6 +52,7 @@ impl Workspace {
     }
 
     pub(super) fn show_properties(&self, name: &FullName) -> Result<Frame> {
+        self.authorize(Action::Read(name))?;
         let table = self.open_unless_parquet(name)?;
         let shown = table.iter().flat_map(Table::properties).filter(|(key, _)| !is_internal_property(key));
         let mut rows: Vec<_> = shown.map(|(key, value)| [Some(key.clone()), Some(value.clone())]).collect();
@@ -58,6 +61,7 @@ impl Workspace {
     }
 
     pub(super) fn describe_table(&self, name: &FullName) -> Result<Frame> {
+        self.authorize(Action::Read(name))?;
         let table = self.open_unless_parquet(name)?;
         let fields = match &table {
             Some(table) => table.fields().clone(),
@@ -80,7 +84,7 @@ impl Workspace {
     }
 }
 
-fn text_frame<const N: usize>(names: [&str; N], rows: &[[Option<String>; N]]) -> Result<Frame> {
+pub(super) fn text_frame<const N: usize>(names: [&str; N], rows: &[[Option<String>; N]]) -> Result<Frame> {
     let column = |at: usize| Arc::new(rows.iter().map(|row| row[at].as_deref()).collect::<StringArray>()) as ArrayRef;
     Ok(RecordBatch::try_from_iter_with_nullable((0..N).map(|at| (names[at], column(at), true)))?.into())
 }

@@ -8,8 +8,9 @@ use arrow::array::{RecordBatchIterator, RecordBatchReader};
 use uuid::Uuid;
 
 use super::Workspace;
+use super::access::Action;
 use crate::columns::{Frame, RowSource};
-use crate::definition::FullName;
+use crate::definition::{FullName, SecurableKind};
 use crate::delta::UPKEEP_INTERVAL;
 use crate::delta::{ParquetFolder, Table, WriteMode, has_delta_log, read_parquet, sync_folder, write_rows};
 use crate::error::{Context, Error, Result, refuse};
@@ -114,6 +115,11 @@ impl Workspace {
         Ok(table.rows_of(table.files()?.to_vec()))
     }
 
+    /// As [`Self::open_rows`], for the caller.
+    pub(super) fn read_rows(&self, name: &FullName) -> Result<Arc<dyn RowSource>> {
+        self.authorize(Action::Read(name)).and_then(|()| self.open_rows(name))
+    }
+
     pub fn write_table(
         &self,
         name: &str,
@@ -129,14 +135,20 @@ impl Workspace {
             "overwrite" => WriteMode::Overwrite,
             other => refuse!("mode must be \"error\", \"append\" or \"overwrite\", not {other:?}"),
         };
+        let found = self.registry.read(|session| session.find_table(&name))?;
+        let creates = found.is_none() || mode == WriteMode::Error;
+        self.authorize(if creates { Action::Create(SecurableKind::Table, &name) } else { Action::Write(&name) })?;
         let mut rows = match rows {
             TableRows::Stream(rows) => rows,
-            TableRows::Parquet(path) => read_parquet(&path)?,
+            TableRows::Parquet(path) => {
+                self.authorize(Action::TakeFiles(&path.canonicalize().unwrap_or(path.clone()), &name, &self.folder))?;
+                read_parquet(&path)?
+            }
         };
         let subject = || format!("writing table `{name}`");
         // If another process creates the table first, the rows already written are read back and written to that.
         let mut _lost_race = None;
-        let existing = match self.registry.read(|session| session.find_table(&name))? {
+        let existing = match found {
             Some(existing) => existing,
             None => {
                 let mut table = self.new_table(name.clone(), TableKind::Managed)?;
@@ -156,6 +168,7 @@ impl Workspace {
                 "table `{name}` exists; pass mode=\"append\" or mode=\"overwrite\""
             )));
         }
+        creates.then(|| self.authorize(Action::Write(&name))).transpose()?;
         let table = self.open_for_writing(&existing)?;
         write_rows(&self.folder_of(&existing), Some(table), rows, mode, partition_by, job).context(subject)?;
         self.keep_up(&existing);
@@ -226,6 +239,8 @@ impl Workspace {
             None => location.to_owned(),
         };
         let folder = folder.canonicalize().unwrap_or(folder);
+        self.authorize(Action::Create(SecurableKind::Table, &name))?;
+        self.authorize(Action::TakeFiles(&folder, &name, &self.folder))?;
         let kind = match has_delta_log(&folder) {
             true => Table::open(&folder, None).and_then(|table| table.files().map(|_| TableKind::Registered)),
             false => ParquetFolder::open(&folder).map(|_| TableKind::Parquet),
@@ -251,6 +266,7 @@ impl Workspace {
 
     pub fn read_table(&self, name: &str, version: Option<i64>, job: &Job) -> Result<Frame> {
         let name = FullName::parse(name)?;
+        self.authorize(Action::Read(&name))?;
         let record = self.registry.read(|session| session.table(&name))?;
         if record.kind == TableKind::Parquet && version.is_none() {
             let rows = ParquetFolder::open(&self.folder_of(&record)).and_then(|folder| folder.read(job));
@@ -269,6 +285,7 @@ impl Workspace {
 
     pub fn table_location(&self, name: &str) -> Result<PathBuf> {
         let name = FullName::parse(name)?;
+        self.authorize(Action::Read(&name))?;
         Ok(self.folder_of(&self.registry.read(|session| session.table(&name))?))
     }
 }

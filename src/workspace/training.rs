@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Workspace;
+use super::access::Action;
 use super::features::check_count;
 use crate::columns::{Frame, schema_json};
 use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, Origin, PythonFunction, TableSource, same_name};
@@ -86,14 +87,15 @@ impl Workspace {
             .map_or_else(|| self.registry.read(|session| session.function(name)), Ok)
     }
 
-    /// The features as given. Only those given by name need to be registered.
+    /// The features as given, if the caller may have their values. Only those given by name need to be registered.
     pub(super) fn definitions(&self, features: &[FeatureRef]) -> Result<Vec<Feature>> {
         check_count(features, 0)?;
         let definition = |feature: &FeatureRef| match feature {
             FeatureRef::Name(name) => self.get_feature(name),
             FeatureRef::Definition(feature) => feature.clone().validated(),
         };
-        features.iter().map(definition).collect()
+        let features = features.iter().map(definition).collect::<Result<Vec<_>>>()?;
+        self.authorize(Action::Compute(&features)).map(|()| features)
     }
 
     pub(super) fn bind_frame(
@@ -116,6 +118,7 @@ impl Workspace {
     /// The frame with those of a model's features that it lacks.
     pub fn with_features(&self, recipe: &str, frame: Frame, job: &Job) -> Result<Frame> {
         let Recipe { features, functions, .. } = Recipe::parse(recipe)?;
+        self.authorize(Action::Compute(&features))?;
         let graph = Graph::new(
             &features,
             &mut Pinning { functions: &functions, ..Pinning::new(self, Materialized::Fresh, job) },
@@ -162,6 +165,7 @@ impl Workspace {
     }
 
     pub fn read_source(&self, source: &TableSource, job: &Job) -> Result<Frame> {
+        self.authorize(Action::ReadSource(source))?;
         self.source_rows(source, job)?.collect(job)
     }
 
@@ -180,6 +184,7 @@ impl Workspace {
             dataframe_schema: None,
             lateness: None,
         };
+        self.authorize(Action::ReadSource(&source))?;
         let schema = schema_json(self.source_rows(&source, job)?.program.fields());
         source.dataframe_schema = source.transformation_sql.is_some().then(|| schema.to_string());
         Ok(source)

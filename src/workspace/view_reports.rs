@@ -7,9 +7,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Workspace;
+use super::access::Action;
 use super::lake_views::view_records;
 use crate::columns::{Frame, list_type, map_type, timestamp_type};
-use crate::definition::{RefreshResult, ViewBody};
+use crate::definition::{RefreshResult, SecurableKind, ViewBody};
 use crate::error::Result;
 
 fn frame_of(columns: Vec<(&str, DataType)>, rows: &[impl Serialize]) -> Result<Frame> {
@@ -43,8 +44,12 @@ pub(super) fn result_frame(result: RefreshResult) -> Result<Frame> {
 
 impl Workspace {
     pub(super) fn show_views(&self, namespace: Option<&str>) -> Result<Frame> {
-        let (mut views, schedule) =
-            self.registry.read(|session| Ok((view_records(session)?, session.view_schedule()?)))?;
+        let (mut views, schedule) = self.registry.read(|session| {
+            let views = self
+                .access(session)?
+                .filter(view_records(session)?, |view| Action::See(SecurableKind::Table, &view.name))?;
+            Ok((views, session.view_schedule()?))
+        })?;
         views.retain(|view| namespace.is_none_or(|namespace| view.name.namespace() == namespace));
         let cron = schedule.as_ref().map(|record| record.schedule.cron()).transpose()?;
         let mut rows = Vec::new();

@@ -1,6 +1,7 @@
 //! Has the scheduler refresh the lake views.
 
 use super::Workspace;
+use super::access::Action;
 use super::schedule::{Pending, Turn};
 use super::tables::TABLES_FOLDER;
 use crate::definition::{ViewSchedule, next_firing};
@@ -11,6 +12,7 @@ use crate::registry::ScheduleRecord;
 impl Workspace {
     /// `None` ends the schedule. Setting the same one again does not put off its next run.
     pub fn schedule_lake_views(&self, schedule: Option<ViewSchedule>, job: &Job) -> Result<()> {
+        self.authorize(Action::Administer)?;
         schedule.as_ref().map(ViewSchedule::cron).transpose()?;
         let owner = self.settings.principal.clone();
         self.registry.write(|session| {

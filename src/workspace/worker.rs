@@ -7,6 +7,7 @@ use std::fs::File;
 use std::process::Command;
 
 use super::Workspace;
+use super::access::Action;
 use crate::backfill::{Lease, Liveness};
 use crate::definition::{BackfillState, BackfillStatus, FullName};
 use crate::delta::fence;
@@ -71,9 +72,10 @@ impl Workspace {
         };
         for table in &operation.tables {
             let sharing = self.registry.read(|session| session.materializations_in(table))?;
-            let asked =
-                sharing.iter().map(|other| &other.feature).filter(|name| status.feature_full_names.contains(name));
-            let features: Vec<String> = asked.map(|name| name.object().to_owned()).collect();
+            let own: Vec<_> =
+                sharing.iter().filter(|other| status.feature_full_names.contains(&other.feature)).cloned().collect();
+            self.authorize_as(&operation.principal, Action::Backfill(&own))?;
+            let features: Vec<String> = own.iter().map(|asked| asked.feature.object().to_owned()).collect();
             let goal = Goal::Backfill { features: &features, ranges: &operation.ranges };
             let outcome = self.update_table(&self.materialized(table)?, goal, &holds_lease, &job)?;
             status.offline_rows_written += outcome.rows_recomputed;

@@ -3,6 +3,7 @@
 mod calls;
 mod expression;
 mod from;
+mod grants;
 mod literal;
 mod modification;
 mod primary;

@@ -19,6 +19,10 @@ impl Parser<'_> {
             self.create_view(phrase.contains("REPLACE"))?
         } else if self.eat("REFRESH MATERIALIZED LAKE VIEW") {
             Statement::RefreshView { name: self.full_name()?, full: self.eat("FULL") }
+        } else if let Some(verb) = self.eat_any(&["GRANT", "REVOKE"]) {
+            self.grant(verb == "REVOKE")?
+        } else if self.eat_any(&["SHOW GRANTS", "SHOW GRANT"]).is_some() {
+            self.show_grants()?
         } else if let Some(modification) = self.modification()? {
             Statement::Modification(Box::new(modification))
         } else if let Some(phrase) = self.eat_any(&["CREATE FUNCTION", "CREATE OR REPLACE FUNCTION"]) {
@@ -33,8 +37,8 @@ impl Parser<'_> {
         } else {
             refuse!(
                 "the statement `{:.40}` is not supported: the statements are SELECT, INSERT, UPDATE, DELETE, \
-                 ALTER TABLE, DESCRIBE and REFRESH, and CREATE, DROP and SHOW for a TABLE, a FUNCTION or a \
-                 MATERIALIZED LAKE VIEW",
+                 ALTER TABLE, DESCRIBE, REFRESH, GRANT, REVOKE and SHOW GRANTS, and CREATE, DROP and SHOW for a \
+                 TABLE, a FUNCTION or a MATERIALIZED LAKE VIEW",
                 &self.text[self.start()..]
             )
         };
