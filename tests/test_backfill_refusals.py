@@ -59,6 +59,8 @@ def test_no_features(materialized):
 
 def test_features_that_another_principal_materialized(materialized):
     stranger = Workspace(materialized.folder, principal="someone-else")
+    for privileges in ("ALL PRIVILEGES", "MANAGE"):
+        materialized.fe.sql(f"GRANT {privileges} ON CATALOG main TO `someone-else`")
     with materialized.refuses(PermissionDenied, full_name(SPEND), full_name(PEAK)):
         stranger.backfill(WEEK, features=[SPEND, PEAK])
 

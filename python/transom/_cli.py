@@ -65,7 +65,9 @@ def _list_tokens(fe: FeatureEngineeringClient, _: argparse.Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(arguments)
     try:
-        args.run(FeatureEngineeringClient(getattr(args, "workspace", None), principal=getattr(args, "actor", None)), args)
+        args.run(
+            FeatureEngineeringClient(getattr(args, "workspace", None), principal=getattr(args, "actor", None)), args
+        )
     except TransomError as error:
         print(f"transom: {error}", file=sys.stderr)
         return 1
