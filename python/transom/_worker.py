@@ -14,6 +14,7 @@ def main(workspace: str, operation_id: str) -> None:
     # Opening a workspace that has been removed would create it again.
     if os.path.isdir(os.path.join(workspace, "operations")):
         registry = os.environ.get("TRANSOM_REGISTRY")
+        # This name needs no privilege: the backfill acts as the principal who materialized.
         _native.Workspace(workspace, principal="worker", registry=registry).run_backfill(operation_id)
 
 

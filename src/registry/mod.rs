@@ -6,6 +6,7 @@
 mod catalog;
 mod dialect;
 mod embedded;
+mod grants;
 mod heartbeats;
 mod operations;
 mod serving;
@@ -59,6 +60,15 @@ const MIGRATIONS: &[&str] = &[
         table_key TEXT NOT NULL UNIQUE REFERENCES tables,
         rejects_key TEXT NOT NULL UNIQUE REFERENCES tables,
         record TEXT NOT NULL);
+",
+    "
+    CREATE TABLE grants (
+        principal TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        object_key TEXT NOT NULL,
+        privilege TEXT NOT NULL,
+        record TEXT NOT NULL,
+        PRIMARY KEY (principal, kind, object_key, privilege));
 ",
 ];
 
