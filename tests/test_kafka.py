@@ -191,7 +191,7 @@ def test_messages_that_grow_when_decoded_are_rejected_or_committed_in_parts(site
     site.create(subscribe=topic)
     values = [json.dumps({"n": n, "items": [{}] * (20_000 if n == 2 else 15_000)}) for n in range(5)]
     small = "import transom._cli as c; C = c.FeatureEngineeringClient; "
-    small += "c.FeatureEngineeringClient = lambda folder: C(folder, memory_limit=1 << 26)"
+    small += "c.FeatureEngineeringClient = lambda folder, **options: C(folder, memory_limit=1 << 26, **options)"
     site.cluster.send(topic, values)
     server = site.serve(small)
     wait_until(lambda: counted(server, "accepted") == 4, 60)
