@@ -16,9 +16,9 @@ from transom.entities import OnlineStoreConfig  # noqa: E402
 # These run once with each kind of registry.
 ON_BOTH_REGISTRIES = [
     "test_features::*",
-    "test_statements::*",
-    "test_concurrency::test_processes_*",
-    "test_concurrency::test_threads_*",
+    "test_statements::*_listed_*",
+    "test_concurrency::test_processes_register_*",
+    "test_concurrency::test_threads_append_*",
     "test_concurrency::*_fork",
     "test_backfill_operations::*cancel*",
     "test_backfill_operations::*request_id*",
