@@ -1,8 +1,10 @@
 //! The one entry to the core: resolves names, checks who may do what, and starts the jobs.
 
+mod access;
 mod backfills;
 mod cache;
 mod features;
+mod grants;
 mod ingesters;
 mod lake_views;
 mod lookups;
@@ -24,7 +26,7 @@ mod view_reports;
 mod view_schedule;
 mod worker;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,6 +37,7 @@ use parking_lot::Mutex;
 pub use schedule::Pending;
 pub use tables::TableRows;
 
+use crate::definition::check_principal;
 use crate::error::{Context, Error, Result, refuse};
 use crate::interpreter::Interpreter;
 use crate::job::Job;
@@ -47,10 +50,12 @@ use crate::time::Micros;
 #[derive(Clone, Default)]
 pub struct Settings {
     pub principal: String,
+    /// The URL of a shared registry. By default the registry is in the folder.
+    pub registry: Option<String>,
     /// In bytes. By default, half of what the machine or its cgroup allows.
     pub memory_limit: Option<usize>,
     /// A program and its first arguments. Given a workspace's folder and an operation's id as two more, it calls
-    /// [`Workspace::run_backfill`].
+    /// [`Workspace::run_backfill`]. A shared registry's URL is in its `TRANSOM_REGISTRY`.
     pub worker_command: Vec<OsString>,
     /// Put first on the worker's `PYTHONPATH`, so that it imports the same copy of the package as its caller.
     pub package_folder: Option<PathBuf>,
@@ -67,7 +72,8 @@ pub struct Workspace {
     stores: Mutex<HashMap<String, Arc<dyn Store>>>,
     plans: Cache<OnlinePlan>,
     endpoints: Cache<Endpoint>,
-    token_hashes: Cache<HashSet<String>>,
+    /// Each token's principal, by its hash.
+    token_hashes: Cache<HashMap<String, Arc<str>>>,
     /// By streaming table, when the scheduler last failed to update its state, and on which version of the source.
     failed_states: Mutex<HashMap<String, (Micros, Option<SourceVersion>)>>,
 }
@@ -78,18 +84,26 @@ impl Workspace {
         if settings.memory_limit == Some(0) {
             refuse!("memory_limit is a number of bytes, and must be greater than zero");
         }
-        if settings.principal.is_empty() {
-            refuse!("principal must be a name, but it is empty");
+        check_principal(&settings.principal)?;
+        // Only the scheme is repeated, since the rest might hold a password.
+        if let Some((scheme, _)) = folder.to_string_lossy().split_once("://").filter(|(start, _)| !start.contains('/'))
+        {
+            refuse!(
+                "workspace must be a folder, not a URL ({scheme}://...). To share one, put it on a network file system \
+                 and give `registry=\"postgresql://...\"`"
+            );
         }
         if folder.is_file() {
             refuse!("workspace {} is a file, and must be a folder", folder.display());
         }
         let subject = || format!("opening the workspace {}", folder.display());
-        let folder = std::fs::create_dir_all(folder).and_then(|()| folder.canonicalize()).context(subject)?;
-        let registry = Registry::open(&folder.join("registry.db")).context(subject)?;
+        let registry = Registry::open(folder, settings.registry.as_deref()).context(subject)?;
+        let folder = folder.canonicalize().context(subject)?;
         let memory_limit = settings.memory_limit.unwrap_or_else(default_memory_limit);
         let (stores, plans, endpoints, token_hashes, failed_states) = Default::default();
-        Ok(Self { folder, registry, settings, memory_limit, stores, plans, endpoints, token_hashes, failed_states })
+        let workspace =
+            Self { folder, registry, settings, memory_limit, stores, plans, endpoints, token_hashes, failed_states };
+        workspace.record_creator().map(|()| workspace)
     }
 
     pub fn folder(&self) -> &Path {

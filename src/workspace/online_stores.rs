@@ -6,6 +6,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::Workspace;
+use super::access::Action;
 use crate::definition::{FullName, OnlineStore, RefreshStrategy, TableFeature, same_name};
 use crate::delta::Table;
 use crate::error::{Context, Error, Result, listed, refuse};
@@ -13,7 +14,7 @@ use crate::job::Job;
 use crate::live::Effort;
 use crate::materialize::{Current, Summary};
 use crate::online::{OnlineTable, Publication, Store, open_store};
-use crate::registry::{Session, StoreRecord, TableRecord};
+use crate::registry::{Session, Shared, StoreRecord, TableRecord};
 
 /// An online table, and the features that it should hold.
 pub(super) type Outlet = (OnlineTable, Vec<TableFeature>);
@@ -21,6 +22,7 @@ pub(super) type Outlet = (OnlineTable, Vec<TableFeature>);
 impl Workspace {
     /// Creating the same store again returns what is there.
     pub fn create_online_store(&self, store: OnlineStore) -> Result<OnlineStore> {
+        self.authorize(Action::Administer)?;
         store.validate()?;
         let existing = |session: &Session| match session.find_store(&store.name)? {
             Some(existing) if (&existing.store.url, &existing.store.capacity) != (&store.url, &store.capacity) => {
@@ -33,7 +35,8 @@ impl Workspace {
             store: store.clone(),
             owner: self.settings.principal.clone(),
         };
-        let opened = open_store(&record.id, store.url.as_deref(), &self.folder)?;
+        let opened =
+            open_store(&record.id, store.url.as_deref(), &self.folder, self.registry.shared().map(Shared::id))?;
         if store.url.is_some() && self.registry.read(existing)?.is_none() {
             opened.prepare().context(|| format!("online store `{}`", store.name))?;
         }
@@ -51,6 +54,7 @@ impl Workspace {
     }
 
     pub fn delete_online_store(&self, name: &str) -> Result<()> {
+        self.authorize(Action::Administer)?;
         self.registry.write(|session| {
             session.store(name)?;
             let all = session.materializations()?;
@@ -69,7 +73,12 @@ impl Workspace {
         let mut stores = self.stores.lock();
         let store: Arc<dyn Store> = match stores.get(&record.id) {
             Some(store) => store.clone(),
-            None => open_store(&record.id, record.store.url.as_deref(), &self.folder)?,
+            None => open_store(
+                &record.id,
+                record.store.url.as_deref(),
+                &self.folder,
+                self.registry.shared().map(Shared::id),
+            )?,
         };
         stores.insert(record.id, store.clone());
         let id = table.location.file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::process::Command;
 
 use super::Workspace;
+use super::access::Action;
 use crate::backfill::{Lease, Liveness};
 use crate::definition::{BackfillState, BackfillStatus, FullName};
 use crate::delta::fence;
@@ -17,8 +18,8 @@ use crate::registry::{Operation, Revocation};
 use crate::time::in_calendar;
 
 impl Workspace {
-    pub(super) fn lease(&self, id: &str) -> Lease {
-        Lease::new(&self.folder.join("operations"), id)
+    pub(super) fn lease(&self, id: &str) -> Lease<'_> {
+        Lease::new(&self.folder.join("operations"), id, self.registry.shared())
     }
 
     pub(super) fn start_worker(&self, operation: Operation, log: File) -> Result<BackfillStatus> {
@@ -30,6 +31,10 @@ impl Workspace {
         if let Ok(search_path) = std::env::join_paths(self.settings.package_folder.iter().cloned().chain(inherited)) {
             command.env("PYTHONPATH", search_path);
         }
+        match self.registry.shared() {
+            Some(shared) => command.env("TRANSOM_REGISTRY", shared.url()),
+            None => command.env_remove("TRANSOM_REGISTRY"),
+        };
         // Not the caller's folder, where a file could shadow a module that the worker imports.
         command.current_dir(self.folder.join("operations"));
         match self.lease(&operation.id).start_worker(command, log) {
@@ -71,9 +76,10 @@ impl Workspace {
         };
         for table in &operation.tables {
             let sharing = self.registry.read(|session| session.materializations_in(table))?;
-            let asked =
-                sharing.iter().map(|other| &other.feature).filter(|name| status.feature_full_names.contains(name));
-            let features: Vec<String> = asked.map(|name| name.object().to_owned()).collect();
+            let own: Vec<_> =
+                sharing.iter().filter(|other| status.feature_full_names.contains(&other.feature)).cloned().collect();
+            self.authorize_as(&operation.principal, Action::Backfill(&own))?;
+            let features: Vec<String> = own.iter().map(|asked| asked.feature.object().to_owned()).collect();
             let goal = Goal::Backfill { features: &features, ranges: &operation.ranges };
             let outcome = self.update_table(&self.materialized(table)?, goal, &holds_lease, &job)?;
             status.offline_rows_written += outcome.rows_recomputed;
@@ -87,7 +93,7 @@ impl Workspace {
         if operation.status.state.is_final() {
             return Ok(operation.status);
         }
-        match (operation.revocation, self.lease(&operation.id).liveness()) {
+        match (operation.revocation, self.lease(&operation.id).liveness()?) {
             (Some(revocation), _) => self.revoke(&operation.id, revocation),
             (None, Liveness::Lost { reason }) => self.revoke(&operation.id, Revocation::Lost { reason }),
             (None, Liveness::Alive { percent }) => Ok(BackfillStatus { percent_complete: percent, ..operation.status }),
