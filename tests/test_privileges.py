@@ -138,10 +138,10 @@ OPERATIONS = {
     "show properties": (sql(f"SHOW TBLPROPERTIES {SOURCE}"), [select(SOURCE)]),
     "alter": (sql(f"ALTER TABLE {SOURCE} SET TBLPROPERTIES (a = 'b')"), [modify(SOURCE)]),
     "insert": (sql(f"INSERT INTO {OTHER} SELECT * FROM {SOURCE}"), [modify(OTHER), select(SOURCE)]),
-    "update": (sql(f"UPDATE {OTHER} SET x = 1"), [modify(OTHER), select(OTHER)]),
+    "update": (sql(f"UPDATE {OTHER} SET x = 1"), [modify(OTHER)]),
     "delete": (
         sql(f"DELETE FROM {OTHER} WHERE k IN (SELECT k FROM {SOURCE})"),
-        [modify(OTHER), select(OTHER), select(SOURCE)],
+        [modify(OTHER), select(SOURCE)],
     ),
     "create table": (sql(f"CREATE TABLE {NEW} AS SELECT * FROM {SOURCE}"), [CREATE_TABLE, select(SOURCE)]),
     "replace table": (sql(f"CREATE OR REPLACE TABLE {OTHER} (a INT)"), [manage_table(OTHER)]),
@@ -170,8 +170,11 @@ OPERATIONS = {
         [f"MANAGE ON FUNCTION {DOUBLE}"],
     ),
     "drop function": (sql(f"DROP FUNCTION {DOUBLE}"), [f"MANAGE ON FUNCTION {DOUBLE}"]),
-    "create_feature": (lambda ws: ws.create(RECENT), [CREATE_FEATURE, select(SOURCE)]),
-    "derive": (lambda ws: ws.register(derived("again", DOUBLE, x=ws.doubled)), [CREATE_FEATURE, *VALUES]),
+    "create_feature": (lambda ws: ws.create(RECENT), [CREATE_FEATURE]),
+    "derive": (
+        lambda ws: ws.register(derived("again", DOUBLE, x=ws.doubled)),
+        [CREATE_FEATURE, read(F_SPEND), read(DOUBLED)],
+    ),
     "get_feature": (lambda ws: ws.fe.get_feature(full_name=DOUBLED), [read(DOUBLED), read(F_SPEND)]),
     "delete_feature": (lambda ws: ws.fe.delete_feature(full_name=F_LATEST), [manage(F_LATEST)]),
     "train": (lambda ws: ws.load(LABELS, ws.doubled), VALUES),
@@ -182,7 +185,7 @@ OPERATIONS = {
     "look up": (lambda ws: ws.fe.get_online_features(features=[DOUBLED], entities=[{"k": "a"}]), VALUES),
     "materialize": (
         lambda ws: ws.fe.materialize_features(features=[F_LATEST], online_config=ws.config),
-        [manage(F_LATEST), select(SOURCE), "CREATE TABLE ON SCHEMA main.features"],
+        [manage(F_LATEST), select(SOURCE)],
     ),
     "list materializations": (lambda ws: ws.fe.list_materialized_features(feature_name=F_SPEND), [read(F_SPEND)]),
     "dematerialize": (
@@ -255,6 +258,15 @@ def test_grants_flow_down_to_present_and_future_objects(loaded, fe):
     for refused in (f"DELETE FROM {OTHER}", f"DROP TABLE {OTHER}", "CREATE TABLE elsewhere.s.t (a INT)"):
         with pytest.raises(PermissionDenied):
             bob.sql(refused)
+
+
+def test_one_persons_workspace_works_under_another_user_name_until_it_is_shared(tmp_path):
+    ana = Workspace(tmp_path / "workspace", principal="ana").fe
+    ana.write_table(NEW, ROWS)
+    assert len(Workspace(tmp_path / "workspace").fe.read_table(NEW)) == len(ROWS)
+    ana.sql("GRANT USE CATALOG ON CATALOG main TO bob")
+    with pytest.raises(PermissionDenied):
+        Workspace(tmp_path / "workspace").fe.read_table(NEW)
 
 
 def test_an_owner_holds_everything_and_grants_go_with_the_object(loaded, fe):

@@ -5,7 +5,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from stored_workspaces import PRINCIPAL, ROWS
+from stored_workspaces import ROWS
 from support import LATEST, LIFETIME, PEAK, SPEND, Workspace, assert_close, between, day, full_name, plain_rows
 
 from transom.entities import BackfillState
@@ -17,7 +17,7 @@ ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
 def old(request, tmp_path):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
-    ws = Workspace(tmp_path / "workspace", principal=PRINCIPAL)
+    ws = Workspace(tmp_path / "workspace")
     ws.rows, ws.features = ROWS, (SPEND, PEAK)
     return ws
 

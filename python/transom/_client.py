@@ -88,6 +88,7 @@ class FeatureEngineeringClient:
         self._core = _native.Workspace(
             os.path.expanduser(workspace or os.environ.get("TRANSOM_WORKSPACE") or "~/.transom"),
             principal=_os_user() if principal is None else principal,
+            is_principal_implied=principal is None,
             clock=None if clock is None else lambda: micros(checked_value("what clock returns", clock(), datetime)),
             memory_limit=memory_limit,
             worker_command=[sys.executable, "-m", "transom._worker"],

@@ -47,7 +47,7 @@ impl Workspace {
 #[pymethods]
 impl Workspace {
     #[new]
-    #[pyo3(signature = (folder, principal, clock=None, memory_limit=None, worker_command=Vec::new(), package_folder=None, registry=None))]
+    #[pyo3(signature = (folder, principal, clock=None, memory_limit=None, worker_command=Vec::new(), package_folder=None, registry=None, is_principal_implied=false))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python,
@@ -58,10 +58,12 @@ impl Workspace {
         worker_command: Vec<OsString>,
         package_folder: Option<PathBuf>,
         registry: Option<String>,
+        is_principal_implied: bool,
     ) -> Result<Self> {
         let memory_limit = memory_limit.map(|bytes| bytes.max(0) as usize);
         let settings = Settings {
             principal,
+            is_principal_implied,
             memory_limit,
             worker_command,
             package_folder,

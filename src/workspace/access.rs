@@ -25,12 +25,12 @@ pub(super) enum Action<'a> {
     Grant(&'a Securable),
     Read(&'a FullName),
     Write(&'a FullName),
-    /// `UPDATE` or `DELETE`.
-    Edit(&'a FullName),
     /// Take the files at a canonical path for the table of this name, in the workspace in the last folder.
     TakeFiles(&'a Path, &'a FullName, &'a Path),
     ReadSource(&'a TableSource),
     GetFeature(&'a FullName),
+    /// Build another feature on these.
+    DeriveFrom(&'a [Feature]),
     /// Get their values: by training, scoring or a lookup.
     Compute(&'a [Feature]),
     Serve(&'a FullName),
@@ -128,7 +128,6 @@ impl<'a> Access<'a> {
             Action::Grant(on) => self.need(&[Manage], on),
             Action::Read(table) => self.need(&[Select], &Securable::new(Table, table)),
             Action::Write(table) => self.need(&[Modify], &Securable::new(Table, table)),
-            Action::Edit(table) => self.check(Action::Write(table)).and_then(|()| self.check(Action::Read(table))),
             Action::TakeFiles(path, name, workspace) => self.need_files(path, name, workspace),
             Action::ReadSource(source) => self.check(Action::Read(&match source.stream() {
                 Some(stream) => session.stream(&stream)?.ingestion_table()?,
@@ -138,6 +137,7 @@ impl<'a> Access<'a> {
                 self.need(&[ReadFeature, Manage], &Securable::new(Kind::Feature, name))?;
                 session.feature(name)?.upstream().iter().try_for_each(|input| self.need_definition(input))
             }
+            Action::DeriveFrom(features) => features.iter().try_for_each(|it| self.need_definition(it)),
             Action::Compute(features) => {
                 features.iter().try_for_each(|it| self.need_definition(it).and_then(|()| self.need_inputs(it)))
             }

@@ -44,7 +44,7 @@ impl Workspace {
             true => Ok(()),
             false => resolve(session, &inputs).map(drop).context(|| format!("the inputs of feature `{name}`")),
         };
-        self.authorize(Action::Compute(std::slice::from_ref(&feature)))?;
+        self.authorize(Action::DeriveFrom(feature.upstream()))?;
         self.registry.read(check_inputs)?;
         Graph::new(std::slice::from_ref(&feature), &mut Pinning::new(self, Materialized::Never, job))?;
         feature.full_name = Some(name.clone());

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 
 use super::Workspace;
 use super::access::{Action, is_allowed};
@@ -34,6 +35,19 @@ impl Workspace {
             }
             grant(creator, Privilege::Own)
         })
+    }
+
+    /// One person's workspace stays theirs under another user name, as when it is copied to another machine: with no
+    /// principal named and no grant made, whoever owns the folder is its creator.
+    pub(super) fn recognize_lone_user(&mut self) -> Result<()> {
+        // SAFETY: the call has no arguments and cannot fail.
+        if self.settings.is_principal_implied
+            && self.folder.metadata()?.uid() == unsafe { libc::geteuid() }
+            && let [creator] = &self.registry.read(|session| session.grants())?[..]
+        {
+            self.settings.principal = creator.principal.clone();
+        }
+        Ok(())
     }
 
     pub(super) fn change_grants(&self, grants: &[Grant], revokes: bool) -> Result<()> {

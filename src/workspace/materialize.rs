@@ -9,8 +9,8 @@ use super::runs::{materializations_of_all, tables_of};
 use super::schedule::{SHORTEST_THROTTLE, trigger_length};
 use super::tables::NewTable;
 use crate::definition::{
-    MaterializeRequest, MaterializedFeature, OfflineStoreConfig, OperatorKind, SecurableKind, TableFeature, Trigger,
-    WindowKind, check_distinct, same_name,
+    MaterializeRequest, MaterializedFeature, OfflineStoreConfig, OperatorKind, TableFeature, Trigger, WindowKind,
+    check_distinct, same_name,
 };
 use crate::error::{Error, Result, listed, refuse};
 use crate::job::Job;
@@ -96,7 +96,6 @@ impl Workspace {
             (None, None) => refuse!("materialize_features needs offline_config, online_config or both"),
         };
         let name = naming.table_name(&Uuid::new_v4().simple().to_string()[..8])?;
-        self.authorize(Action::Create(SecurableKind::Table, &name))?;
         let mut table = self.new_table(name, kind)?;
         // A streaming feature that goes online only has all its state there.
         if kind == TableKind::Offline || order.trigger != Trigger::StreamingMode {

@@ -50,6 +50,8 @@ use crate::time::Micros;
 #[derive(Clone, Default)]
 pub struct Settings {
     pub principal: String,
+    /// Whether no one was named, and `principal` is only the operating system's user.
+    pub is_principal_implied: bool,
     /// The URL of a shared registry. By default the registry is in the folder.
     pub registry: Option<String>,
     /// In bytes. By default, half of what the machine or its cgroup allows.
@@ -101,9 +103,10 @@ impl Workspace {
         let folder = folder.canonicalize().context(subject)?;
         let memory_limit = settings.memory_limit.unwrap_or_else(default_memory_limit);
         let (stores, plans, endpoints, token_hashes, failed_states) = Default::default();
-        let workspace =
+        let mut workspace =
             Self { folder, registry, settings, memory_limit, stores, plans, endpoints, token_hashes, failed_states };
-        workspace.record_creator().map(|()| workspace)
+        workspace.record_creator()?;
+        workspace.recognize_lone_user().map(|()| workspace)
     }
 
     pub fn folder(&self) -> &Path {

@@ -67,7 +67,7 @@ impl Workspace {
                 return counts(&[AFFECTED, "num_inserted_rows"], rows);
             }
             Modification::Edit(edit) => {
-                self.authorize(Action::Edit(&edit.table))?;
+                self.authorize(Action::Write(&edit.table))?;
                 let rows = self.change_rows(&edit.table, |record, table| self.edit_rows(&edit, record, table, job))?;
                 return counts(&[AFFECTED], rows);
             }
