@@ -87,7 +87,8 @@ def test_a_broker_that_goes_down_and_up_loses_and_doubles_nothing(mocked):
     feed.check()
 
     mocked.cluster.go_down()
-    wait_until(lambda: "reaching Kafka failed" in mocked.log())
+    # One of the short outages may have logged this already.
+    wait_until(lambda: "reaching Kafka failed" in mocked.log() and not gauge(server, "connected"))
     assert gauge(server, "connected") == 0
     mocked.cluster.come_up()
     feed.send()
