@@ -42,7 +42,7 @@ pub use prune::WantedValues;
 pub use read::{TimeFilter, read_parquet};
 pub use row_writer::{RowWriter, storable_fields};
 pub use schema::parse_schema;
-pub use state_record::read_state;
+pub use state_record::{parse_record, read_state};
 pub use table::Table;
 pub use turn::Turn;
 pub use upkeep::old_data_files;

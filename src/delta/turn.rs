@@ -1,4 +1,4 @@
-//! Lets the frequent writers of one table take turns, so that none redoes its work or starves.
+//! Lets schedulers, and the frequent writers of one table, take turns, so that none redoes its work or starves.
 //!
 //! Nothing depends on it for being right: each commit is still a compare-and-swap.
 
@@ -13,6 +13,7 @@ const PAUSE: Duration = Duration::from_millis(1);
 /// Held by whoever compacts or cleans up. It has the version of the last clean-up in it.
 pub(super) const TIDY_FILE: &str = "_transom_tidied";
 
+/// A lock on a file, which its holder's death releases.
 pub struct Turn(File);
 
 impl Turn {
@@ -40,7 +41,24 @@ impl Turn {
 
     /// None if another has it.
     pub fn take(path: &Path) -> Result<Option<Self>> {
-        let file = File::options().create(true).append(true).open(path)?;
+        Self::take_on(File::options().create(true).append(true).open(path)?)
+    }
+
+    /// The turn at a folder, unless another has it. A folder that cannot be locked is free to all.
+    pub fn take_folder(folder: &Path) -> Result<Option<Self>, TryLockError> {
+        match File::open(folder).ok().map(Self::take_on) {
+            Some(Ok(None)) => Err(TryLockError::WouldBlock),
+            taken => Ok(taken.and_then(Result::ok).flatten()),
+        }
+    }
+
+    /// A hold on a folder that others may have too, and that keeps anyone from taking its turn.
+    pub fn share_folder(folder: &Path) -> Result<Self> {
+        let file = File::open(folder)?;
+        Ok(file.lock_shared().map(|()| Self(file))?)
+    }
+
+    fn take_on(file: File) -> Result<Option<Self>> {
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),

@@ -185,8 +185,8 @@ impl<'a> Attempt<'a> {
         let query = query.relation(&open, self.job.now())?;
         let output = self.output(query.fields())?;
         let obstacle = obstacle_in(&query).or_else(|| output.constraints.obstacle());
-        let (mut changes, mut choice) = (Vec::new(), demanded.or_else(|| self.why_not_continue(&output)));
-        let (strategy, reason) = match choice.take() {
+        let mut changes = Vec::new();
+        let (strategy, reason) = match demanded.or_else(|| self.why_not_continue(&output)) {
             Some(reason) => (RefreshStrategy::Full, reason),
             None => {
                 changes = self.changes()?;

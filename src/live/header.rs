@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::delta::parse_record;
+use crate::error::Result;
 use crate::source::SourceVersion;
 use crate::time::Micros;
 
@@ -29,13 +30,6 @@ pub struct Header {
 
 impl Header {
     pub fn parse(text: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        if serde_json::from_str::<Versioned>(text)?.format > FORMAT {
-            return Err(Error::Failed("the online state was written by a newer Transom; upgrade to use it".into()));
-        }
-        Ok(serde_json::from_str(text)?)
+        parse_record(text, FORMAT, "the online state")
     }
 }

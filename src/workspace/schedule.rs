@@ -1,14 +1,12 @@
 //! Runs the tables whose triggers say that they are due.
 
-use std::fs::{File, TryLockError};
-use std::path::Path;
-
 use serde::Serialize;
 
 use super::Workspace;
 use super::online_stores::is_published;
 use super::runs::{Materialized, tables_of};
 use crate::definition::{FullName, OperatorKind, RefreshResult, TableFeature, Trigger, next_firing};
+use crate::delta::Turn;
 use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
 use crate::materialize::Summary;
@@ -26,26 +24,6 @@ const DAILY_STATE_THROTTLE: Micros = 15 * MINUTE;
 pub struct Pending {
     pub results: Vec<RefreshResult>,
     pub failures: Vec<String>,
-}
-
-/// A lock on a file, which its holder's death releases.
-pub struct Turn(File);
-
-impl Turn {
-    /// The turn at `path`, unless another holds it. A path that cannot be locked is free to all.
-    pub(super) fn take(path: &Path) -> Result<Option<Self>, TryLockError> {
-        match File::open(path).map(|file| (file.try_lock(), file)) {
-            Ok((Err(TryLockError::WouldBlock), _)) => Err(TryLockError::WouldBlock),
-            opened => Ok(opened.ok().map(|(_, file)| Self(file))),
-        }
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        // Closing would not be enough while a forked child has the file open.
-        let _ = self.0.unlock();
-    }
 }
 
 impl Workspace {
@@ -76,7 +54,7 @@ impl Workspace {
             return Ok(None);
         }
         // Whether it is due is asked only with the turn in hand, so that two schedulers never both think so.
-        let Ok(_turn) = Turn::take(&self.folder_of(&table.record)) else { return Ok(None) };
+        let Ok(_turn) = Turn::take_folder(&self.folder_of(&table.record)) else { return Ok(None) };
         let is_streaming = table.trigger == Trigger::StreamingMode;
         let followed = if is_streaming { self.follow_if_due(&table, job)? } else { None };
         if is_streaming && table.record.kind == TableKind::Latest {
@@ -126,18 +104,13 @@ impl Workspace {
         Ok(is_triggered || self.outlets(&table.record.name)?.iter().any(is_behind))
     }
 
-    fn scheduler_file(&self) -> std::io::Result<Turn> {
-        File::open(&self.folder).map(Turn)
-    }
-
     /// Tells others, for as long as the result lives, that the triggers are being run.
     pub fn announce_scheduler(&self) -> Result<Turn> {
-        let turn = self.scheduler_file()?;
-        Ok(turn.0.lock_shared().map(|()| turn)?)
+        Turn::share_folder(&self.folder)
     }
 
     pub fn has_scheduler(&self) -> bool {
-        self.scheduler_file().is_ok_and(|turn| matches!(turn.0.try_lock(), Err(TryLockError::WouldBlock)))
+        Turn::take_folder(&self.folder).is_err()
     }
 }
 

@@ -2,9 +2,10 @@
 
 use super::Workspace;
 use super::access::Action;
-use super::schedule::{Pending, Turn};
+use super::schedule::Pending;
 use super::tables::TABLES_FOLDER;
 use crate::definition::{ViewSchedule, next_firing};
+use crate::delta::Turn;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::registry::ScheduleRecord;
@@ -37,7 +38,7 @@ impl Workspace {
         if self.due_view_schedule(job)?.is_none() {
             return Ok(true);
         }
-        let Ok(_turn) = Turn::take(&self.folder.join(TABLES_FOLDER)) else { return Ok(false) };
+        let Ok(_turn) = Turn::take_folder(&self.folder.join(TABLES_FOLDER)) else { return Ok(false) };
         // Asked again with the turn in hand, so that two schedulers never both think so.
         let Some(schedule) = self.due_view_schedule(job)? else { return Ok(true) };
         let refreshed = match self.refresh_views(None, schedule.optimal, job) {
