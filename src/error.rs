@@ -47,13 +47,7 @@ macro_rules! failures_from {
         }
     )*};
 }
-failures_from!(
-    arrow::error::ArrowError,
-    delta_kernel::Error,
-    parquet::errors::ParquetError,
-    serde_json::Error,
-    std::io::Error
-);
+failures_from!(arrow::error::ArrowError, parquet::errors::ParquetError, serde_json::Error, std::io::Error);
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {

@@ -62,7 +62,7 @@ def test_one_database_holds_several_workspaces(loaded, postgres, schema, tmp_pat
 def test_bad_locations_are_refused_without_repeating_a_password(postgres, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder, url, reason in [
-        ("s3://key:hunter2@bucket/features", "", "not a URL"),
+        ("s3://key:hunter2@bucket/features", "", "storage_options"),
         ("new", postgres.url().replace("@", ":hunter2@"), "PGPASSWORD"),
         ("new", postgres.url(password="hunter2"), "PGPASSWORD"),
         ("new", postgres.url(schema='a"b'), "schema"),

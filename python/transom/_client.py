@@ -64,13 +64,16 @@ class FeatureEngineeringClient:
     """The entry to a workspace: a folder that holds the registry and the managed tables.
 
     Args:
-        workspace: The folder, created on first use. By default `$TRANSOM_WORKSPACE`, else `~/.transom`.
+        workspace: The folder, or a URL in object storage, created on first use. By default `$TRANSOM_WORKSPACE`, else
+            `~/.transom`.
         principal: Who is acting. By default the operating system's user.
         clock: Returns "now" for every feature decision. It needs `workspace`, so that a test cannot advance real
             tables.
         memory_limit: In bytes. By default half of what the machine or its cgroup allows. Larger jobs spill to disk.
         registry: `postgresql://user@host/database`, to share the workspace between machines. By default
             `$TRANSOM_REGISTRY`. If that is unset, or this is empty, the registry is in the folder.
+        storage_options: Keys and settings for `s3://`, `gs://`, `az://` and `abfss://` locations, such as
+            `aws_region`. They take precedence over the usual `AWS_*`, `AZURE_*` and `GOOGLE_*` variables.
     """
 
     @checked
@@ -82,6 +85,7 @@ class FeatureEngineeringClient:
         clock: Callable[[], datetime] | None = None,
         memory_limit: int | None = None,
         registry: str | None = None,
+        storage_options: Mapping[str, str | bool | int] | None = None,
     ) -> None:
         if clock is not None and not workspace:
             raise InvalidParameterValue("with a clock, name the workspace, so that a test cannot advance real tables")
@@ -94,11 +98,12 @@ class FeatureEngineeringClient:
             worker_command=[sys.executable, "-m", "transom._worker"],
             package_folder=os.path.dirname(os.path.dirname(__file__)),
             registry=(os.environ.get("TRANSOM_REGISTRY") if registry is None else registry) or None,
+            storage={name: str(value) for name, value in (storage_options or {}).items()},
         )
         _current.latest = self
 
     def __repr__(self) -> str:
-        return f"FeatureEngineeringClient({os.fspath(self._core.folder())!r})"
+        return f"FeatureEngineeringClient({self._core.folder()!r})"
 
     @checked
     def write_table(

@@ -12,10 +12,10 @@ def main(workspace: str, operation_id: str) -> None:
         if descriptor > 2:
             os.closerange(descriptor, descriptor + 1)
     # Opening a workspace that has been removed would create it again.
-    if os.path.isdir(os.path.join(workspace, "operations")):
-        registry = os.environ.get("TRANSOM_REGISTRY")
+    if "://" in workspace or os.path.isdir(os.path.join(workspace, "operations")):
+        registry, storage = os.environ.get("TRANSOM_REGISTRY"), os.environ.pop("TRANSOM_WORKER_STORAGE", None)
         # This name needs no privilege: the backfill acts as the principal who materialized.
-        _native.Workspace(workspace, principal="worker", registry=registry).run_backfill(operation_id)
+        _native.Workspace(workspace, principal="worker", registry=registry, storage=storage).run_backfill(operation_id)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use super::renewals::Renewals;
 use crate::error::Result;
 use crate::job::Job;
-use crate::registry::Shared;
+use crate::registry::{Heartbeat, Shared};
 use crate::time::{Micros, SECOND};
 
 const LEASE: Micros = 20 * SECOND;
@@ -80,7 +80,9 @@ impl<'a> Lease<'a> {
         let last = self.renewals.last()?;
         let is_locked =
             || File::open(&self.log).is_ok_and(|log| matches!(log.try_lock_shared(), Err(TryLockError::WouldBlock)));
-        if last.as_ref().is_none_or(|last| last.is_from_here) && !is_locked() {
+        // Another user's worker on a workspace in object storage has its log out of sight.
+        let is_in_sight = |last: &Heartbeat| last.is_from_here && (self.log.exists() || !self.renewals.is_shared());
+        if last.as_ref().is_none_or(is_in_sight) && !is_locked() {
             return Ok(Liveness::Lost {
                 reason: format!("its worker process ended unexpectedly{}", self.last_words()),
             });

@@ -25,8 +25,12 @@ impl<'a> Renewals<'a> {
         }
     }
 
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Shared(..))
+    }
+
     pub fn interval(&self) -> Duration {
-        Duration::from_millis(if matches!(self, Self::File(_)) { 100 } else { 500 })
+        Duration::from_millis(if self.is_shared() { 500 } else { 100 })
     }
 
     pub fn start(&self) -> Result<()> {

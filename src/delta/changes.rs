@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 use super::table::log_entry;
 use super::{DataFile, Table};
 use crate::columns::wider_type;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::storage::Location;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,7 +39,8 @@ pub(super) struct FileAction {
 pub type FileChange = (DataFile, i64);
 
 pub(super) fn actions_of(table: &Table, version: u64) -> Result<Vec<Action>> {
-    let entry = std::fs::read(log_entry(&table.folder, version))?;
+    let entry = log_entry(&table.folder, version);
+    let entry = entry.read()?.ok_or_else(|| Error::Failed(format!("{entry} is missing")))?;
     Ok(serde_json::Deserializer::from_slice(&entry).into_iter().collect::<Result<_, _>>()?)
 }
 
@@ -145,9 +147,10 @@ impl Table {
         })
     }
 
-    /// Whether the file is still on disk, as one that has been vacuumed is not.
-    pub fn can_read(&self, file: &DataFile) -> bool {
-        self.path_of(file).is_ok_and(|path| path.exists())
+    /// Whether the files are all still there, as one that has been vacuumed is not.
+    pub fn can_read<'a>(&self, files: impl IntoIterator<Item = &'a DataFile>) -> bool {
+        let locations = files.into_iter().map(|file| self.folder.resolve(&file.path));
+        locations.collect::<Result<Vec<_>>>().is_ok_and(Location::all_exist)
     }
 }
 

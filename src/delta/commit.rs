@@ -5,8 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{ErrorKind, Write};
-use std::path::Path;
 
 use arrow::datatypes::Fields;
 use serde_json::{Value, json};
@@ -17,6 +15,7 @@ use super::table::{LOG_FOLDER, engine, log_entry};
 use super::{DataFile, NewFile, Table};
 use crate::columns::schema_json;
 use crate::error::{Context, Result, without_panics};
+use crate::storage::{Created, Location};
 use crate::time::real_now;
 
 const CHECKPOINT_INTERVAL: u64 = 20;
@@ -43,21 +42,18 @@ pub struct Change<'a> {
 
 impl Change<'_> {
     /// Makes this the version after `base`, or the first in `folder`. Returns false if another commit got there first.
-    pub fn commit(self, folder: &Path, base: Option<&Table>) -> Result<bool> {
+    pub fn commit(self, folder: &Location, base: Option<&Table>) -> Result<bool> {
         let version = base.map_or(0, |base| base.version() + 1);
         let entry: String = self.actions(base)?.iter().map(|action| format!("{action}\n")).collect();
-        let log = folder.join(LOG_FOLDER);
-        let subject = || format!("committing to {}", folder.display());
-        // Once the log has been cleaned past `base`, the next entry's name is free again, and nobody would read it.
-        let is_cleaned = version > 0 && !log_entry(folder, version - 1).exists();
-        if is_cleaned && Table::open(folder, None)?.version() >= version {
-            return Ok(false);
-        }
-        if !put_entry(folder, version, &entry).context(subject)? {
+        let subject = || format!("committing to {folder}");
+        let created = put_entry(folder, version, &entry).context(subject)?;
+        if matches!(created, Created::Taken) {
             return Ok(false);
         }
         self.add.iter_mut().chain(self.feed).chain(self.attached).for_each(|file| file.on_disk.keep());
-        sync_folder(&log).context(subject)?;
+        if let Created::Unknown(error) = created {
+            return Err(error).context(|| format!("version {version} of {folder} may or may not have been committed"));
+        }
         let interval = base.and_then(|base| base.snapshot.table_properties().checkpoint_interval);
         if version > 0 && version.is_multiple_of(interval.map_or(CHECKPOINT_INTERVAL, u64::from)) {
             // The commit has landed and must be reported so. A missed checkpoint only makes the table slower to open.
@@ -69,8 +65,9 @@ impl Change<'_> {
     fn actions(&self, base: Option<&Table>) -> Result<Vec<Value>> {
         let millis = real_now() / 1000;
         let engine = concat!("Transom/", env!("CARGO_PKG_VERSION"));
-        let info =
-            json!({"timestamp": millis, "operation": self.operation, "operationParameters": {}, "engineInfo": engine});
+        // The id lets a writer whose answer was lost recognize its own entry.
+        let info = json!({"timestamp": millis, "operation": self.operation, "operationParameters": {},
+            "engineInfo": engine, "txnId": uuid::Uuid::new_v4()});
         let mut actions = vec![json!({"commitInfo": info})];
         let sets_properties = !self.properties.is_empty() || !self.unset.is_empty();
         if self.fields.is_some() || self.partition_columns.is_some() || sets_properties {
@@ -129,43 +126,33 @@ impl Change<'_> {
     }
 }
 
-fn put_entry(folder: &Path, version: u64, entry: &str) -> std::io::Result<bool> {
-    let log = &folder.join(LOG_FOLDER);
+fn put_entry(folder: &Location, version: u64, entry: &str) -> Result<Created> {
     if version == 0 {
-        std::fs::create_dir_all(log)?;
+        folder.join(LOG_FOLDER).create_folder()?;
+    } else if log_entry(folder, version - 1).stat()?.is_none() && Table::open(folder, None)?.version() >= version {
+        // Once the log has been cleaned past the base, the next entry's name is free again, and nobody would read it.
+        return Ok(Created::Taken);
     }
     // The data files' names must reach the disk before the entry that lists them.
-    sync_folder(folder)?;
-    let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-    let mut draft = tempfile::Builder::new().prefix(".commit-").permissions(permissions).tempfile_in(log)?;
-    draft.write_all(entry.as_bytes())?;
-    draft.as_file().sync_all()?;
-    match draft.persist_noclobber(log_entry(folder, version)) {
-        Ok(_) => Ok(true),
-        Err(failure) if failure.error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        Err(failure) => Err(failure.error),
-    }
+    folder.sync_folder()?;
+    log_entry(folder, version).create(entry.as_bytes())
 }
 
-fn checkpoint(folder: &Path, version: u64) -> Result<()> {
+fn checkpoint(folder: &Location, version: u64) -> Result<()> {
     let table = Table::open(folder, Some(version))?;
     // A large checkpoint is written in parts, which need a runtime.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build()?;
     let _inside = runtime.enter();
     table.snapshot.checkpoint(&*engine(folder)?, None)?;
-    let log = folder.join(LOG_FOLDER);
+    let Some(log) = folder.local().map(|folder| folder.join(LOG_FOLDER)) else { return Ok(()) };
     for name in [&format!("{version:020}.checkpoint.parquet"), "_last_checkpoint"] {
         File::open(log.join(name))?.sync_all()?;
     }
-    Ok(sync_folder(&log)?)
-}
-
-pub fn sync_folder(folder: &Path) -> std::io::Result<()> {
-    File::open(folder)?.sync_all()
+    folder.join(LOG_FOLDER).sync_folder()
 }
 
 /// Moves the table on by a version, so that a writer who took its snapshot before this call can no longer commit.
-pub fn fence(folder: &Path) -> Result<()> {
+pub fn fence(folder: &Location) -> Result<()> {
     let table = Table::open(folder, None)?;
     // Losing the race is as good as winning it: the version is taken either way.
     Change { operation: "FENCE", ..Change::default() }.commit(folder, Some(&table)).map(drop)

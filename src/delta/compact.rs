@@ -1,7 +1,6 @@
 //! Joins the small files that frequent appends leave, so that their number stays bounded.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use super::turn::TIDY_FILE;
 use super::{Change, DataFile, NewFile, RowWriter, Table, Turn};
 use crate::error::Result;
 use crate::job::Job;
+use crate::storage::Location;
 use crate::time::age_of;
 
 const SMALL_FILE_BYTES: u64 = 8 << 20;
@@ -31,8 +31,8 @@ impl Table {
     }
 
     /// The same for a table whose writers commit often, each in a [`Turn`]. One caller at a time does the work.
-    pub fn tidy_while_appended(folder: &Path, job: &Job) -> Result<()> {
-        let marker = folder.join(TIDY_FILE);
+    pub fn tidy_while_appended(folder: &Location, job: &Job) -> Result<()> {
+        let marker = folder.local_twin()?.join(TIDY_FILE);
         let Some(_alone) = Turn::take(&marker)? else { return Ok(()) };
         let table = Arc::new(Table::open(folder, None)?);
         if let Some((remove, mut joined)) = table.join_small_files(&job.part(0.0))? {

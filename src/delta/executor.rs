@@ -7,18 +7,20 @@ use delta_kernel::DeltaResult;
 use futures::future::BoxFuture;
 use kernel_engine::executor::TaskExecutor;
 
-pub struct ThisThread;
+use crate::storage::Network;
+
+pub struct ThisThread(pub Option<Network>);
 
 impl TaskExecutor for ThisThread {
     type Guard<'a> = ();
 
     fn block_on<T: Future<Output: Send + 'static> + Send + 'static>(&self, task: T) -> T::Output {
-        // Inside a Tokio task, a spent budget would wait for a scheduler that this call is holding up.
-        pollster::block_on(tokio::task::unconstrained(task))
+        Network::run(self.0.as_ref(), task)
     }
 
     fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: F) {
-        std::thread::spawn(|| pollster::block_on(task));
+        let network = self.0.clone();
+        std::thread::spawn(move || Network::run(network.as_ref(), task));
     }
 
     fn spawn_blocking<T: FnOnce() -> R + Send + 'static, R: Send + 'static>(

@@ -1,17 +1,17 @@
 //! The change data feed: which rows of a rewritten file really changed, for other engines to read.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
 use super::properties::CHANGE_DATA_FEED;
-use super::{NewFile, RowWriter, Table, sync_folder};
+use super::{NewFile, RowWriter, Table};
 use crate::columns::batch_of;
 use crate::definition::same_name;
 use crate::error::{Result, refuse};
 use crate::job::Job;
+use crate::storage::Location;
 
 const CHANGE_TYPE: &str = "_change_type";
 pub(super) const FEED_FOLDER: &str = "_change_data";
@@ -19,7 +19,7 @@ pub(super) const FEED_FOLDER: &str = "_change_data";
 pub struct FeedWriter {
     schema: SchemaRef,
     writer: RowWriter,
-    folder: PathBuf,
+    folder: Location,
 }
 
 impl FeedWriter {
@@ -33,7 +33,7 @@ impl FeedWriter {
         let mut writer = RowWriter::new(table.folder(), fields.clone(), table.partition_columns())?;
         writer.prefix = format!("{FEED_FOLDER}/cdc");
         let folder = table.folder().join(FEED_FOLDER);
-        std::fs::create_dir_all(&folder)?;
+        folder.create_folder()?;
         Ok(Some(Self { schema: Arc::new(Schema::new(fields)), writer, folder }))
     }
 
@@ -46,7 +46,7 @@ impl FeedWriter {
 
     pub fn finish(&self) -> Result<Vec<NewFile>> {
         let files = self.writer.finish()?;
-        sync_folder(&self.folder)?;
+        self.folder.sync_folder()?;
         Ok(files)
     }
 }

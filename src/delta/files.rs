@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
@@ -17,9 +16,10 @@ use super::Table;
 use super::recent::Recent;
 use super::schema::{stored_name, struct_fields};
 use super::stats::time_bounds;
-use super::table::{engine, folder_url};
+use super::table::engine;
 use crate::columns::{conform, micros};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
+use crate::storage::Reader;
 use crate::time::Micros;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -111,9 +111,8 @@ fn deletion_vector(actions: &RecordBatch, row: usize) -> Option<Value> {
 }
 
 impl Table {
-    pub(super) fn path_of(&self, file: &DataFile) -> Result<PathBuf> {
-        let path = folder_url(&self.folder)?.join(&file.path).ok().and_then(|url| url.to_file_path().ok());
-        path.ok_or_else(|| Error::Failed(format!("the data file `{}` is not on this machine", file.path)))
+    pub(super) fn reader_of(&self, file: &DataFile) -> Result<Reader> {
+        Reader::new(self.folder.resolve(&file.path)?, Some(file.bytes))
     }
 
     pub(super) fn is_partition_column(&self, field: &Field) -> bool {

@@ -1,7 +1,6 @@
 //! Hive's layout: data files under `column=value` folders.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 
 use arrow::datatypes::DataType;
 use chrono::{NaiveDate, NaiveDateTime};
@@ -9,66 +8,69 @@ use chrono::{NaiveDate, NaiveDateTime};
 use super::table::LOG_FOLDER;
 use crate::columns::timestamp_type;
 use crate::error::{Context, Error, Result, refuse};
+use crate::storage::{Entry, Location};
 
 const NULL_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
 const WHOLE_DECIMAL: DataType = DataType::Decimal128(38, 0);
 
 pub struct ListedFile {
-    pub path: PathBuf,
+    pub path: Location,
+    pub bytes: u64,
     /// The columns that its folders give it, outermost first.
     pub partitions: Vec<(String, Option<String>)>,
 }
 
 /// Whether anything has the name of a Delta log, however damaged.
-pub fn has_delta_log(folder: &Path) -> bool {
-    folder.join(LOG_FOLDER).symlink_metadata().is_ok()
+pub fn has_delta_log(folder: &Location) -> Result<bool> {
+    let log = folder.join(LOG_FOLDER);
+    log.local().map_or_else(|| log.is_folder(), |log| Ok(log.symlink_metadata().is_ok()))
 }
 
 /// The data files at any depth, by name.
-pub fn list_folder(folder: &Path) -> Result<Vec<ListedFile>> {
-    if !folder.is_dir() {
-        return Err(Error::NotFound(format!("there is no Delta table or folder at {}", folder.display())));
+pub fn list_folder(folder: &Location) -> Result<Vec<ListedFile>> {
+    if !folder.is_folder()? {
+        return Err(Error::NotFound(format!("there is no Delta table or folder at {folder}")));
     }
-    folder.ancestors().try_for_each(check_not_delta)?;
+    // The keys need not allow a look above the folder.
+    if let Some(table) = folder.ancestors().find(|folder| has_delta_log(folder).unwrap_or(false)) {
+        return Err(delta_table_at(&table));
+    }
     let (mut files, mut seen) = (Vec::new(), HashSet::new());
     let mut pending = vec![(folder.to_owned(), Vec::new())];
     while let Some((folder, partitions)) = pending.pop() {
-        let subject = || format!("listing {}", folder.display());
-        check_not_delta(&folder)?;
-        if !seen.insert(folder.canonicalize().context(subject)?) {
-            refuse!("links lead to the folder {} twice; remove one", folder.display());
+        if !seen.insert(folder.clone().canonical().to_os_string()) {
+            refuse!("links lead to the folder {folder} twice; remove one");
         }
-        for entry in std::fs::read_dir(&folder).context(subject)? {
-            let entry = entry.context(subject)?;
-            let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        for Entry { name, location: path, stat } in folder.list().context(|| format!("listing {folder}"))? {
+            if name == LOG_FOLDER {
+                return Err(delta_table_at(&folder));
+            }
             let partition = name.split_once('=').filter(|(column, _)| !column.is_empty());
-            if name.starts_with('.') || (name.starts_with('_') && !(partition.is_some() && path.is_dir())) {
+            let is_partition = partition.is_some() && stat.as_ref().is_some_and(|stat| stat.is_folder);
+            if name.starts_with('.') || (name.starts_with('_') && !is_partition) {
                 continue;
             }
-            let (found, mut partitions) = (path.metadata().context(|| path.display())?, partitions.clone());
-            if found.is_dir() {
+            let found = stat.ok_or_else(|| Error::Failed(format!("{path} cannot be opened; is it a broken link?")))?;
+            let mut partitions = partitions.clone();
+            if found.is_folder {
                 partitions.extend(partition.map(|(column, value)| {
                     (unescape(column), Some(unescape(value)).filter(|value| !["", NULL_VALUE].contains(&&**value)))
                 }));
                 pending.push((path, partitions));
-            } else if found.len() > 0 {
-                files.push(ListedFile { path, partitions });
+            } else if found.bytes > 0 {
+                files.push(ListedFile { path, bytes: found.bytes, partitions });
             }
         }
     }
-    files.sort_by(|a, b| a.path.cmp(&b.path));
+    files.sort_by(|a, b| a.path.as_path().cmp(b.path.as_path()));
     Ok(files)
 }
 
 /// Without their log, a Delta table's files also give the rows that were deleted or replaced.
-fn check_not_delta(folder: &Path) -> Result<()> {
-    if has_delta_log(folder) {
-        refuse!(
-            "{} is a Delta table, whose files cannot be read as plain Parquet; register that folder itself",
-            folder.display()
-        );
-    }
-    Ok(())
+fn delta_table_at(folder: &Location) -> Error {
+    Error::Invalid(format!(
+        "{folder} is a Delta table, whose files cannot be read as plain Parquet; register that folder itself"
+    ))
 }
 
 fn unescape(text: &str) -> String {

@@ -1,4 +1,4 @@
-//! Delta tables on the local file system. The kernel replays the log; data files are read and written here.
+//! Delta tables on this machine or in object storage. The kernel replays the log; data files are read and written here.
 
 mod changes;
 mod commit;
@@ -11,6 +11,7 @@ mod files;
 mod hive;
 mod marked_rows;
 mod open_file;
+mod parquet_file;
 mod parquet_folder;
 mod properties;
 mod prune;
@@ -29,17 +30,18 @@ mod word_column;
 mod write;
 
 pub use changes::FileChange;
-pub use commit::{Change, fence, sync_folder};
+pub use commit::{Change, fence};
 pub use compact::UPKEEP_INTERVAL;
 pub use feed::FeedWriter;
 pub use file_encoder::Tuning;
 pub use files::DataFile;
 pub use hive::has_delta_log;
 pub use marked_rows::{MarkedRows, ROW_ID};
+pub use parquet_file::read_parquet;
 pub use parquet_folder::ParquetFolder;
 pub use properties::{APPEND_ONLY, checked_key, checked_properties, is_internal_property};
 pub use prune::WantedValues;
-pub use read::{TimeFilter, read_parquet};
+pub use read::TimeFilter;
 pub use row_writer::{RowWriter, storable_fields};
 pub use schema::parse_schema;
 pub use state_record::{parse_record, read_state};

@@ -1,24 +1,21 @@
 //! Reads some columns of one data file as the table has them, a row group at a time.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
-use super::read::read_footer;
-use super::table::{engine, folder_url};
+use super::parquet_file::ParquetFile;
+use super::table::engine;
 use super::{DataFile, Table};
 use crate::columns::{batch_of, conform_columns, find_stored, plain_fields};
 use crate::error::{Context, Error, Result};
+use crate::storage::{Location, Reader};
 
 pub(super) struct OpenFile {
-    path: PathBuf,
-    pub footer: ArrowReaderMetadata,
+    pub parquet: ParquetFile,
     projection: ProjectionMask,
     stored: Fields,
     schema: SchemaRef,
@@ -28,20 +25,20 @@ pub(super) struct OpenFile {
     kept: Option<Vec<bool>>,
 }
 
-fn reading(path: &Path) -> String {
-    format!("reading the data file {}", path.display())
+fn reading(path: &Location) -> String {
+    format!("reading the data file {}", path)
 }
 
 impl OpenFile {
-    pub fn new(table: &Table, file: &DataFile, stored: &Fields) -> Result<Arc<Self>> {
-        let path = table.path_of(file)?;
+    pub fn new(table: &Table, file: &DataFile, reader: Reader, stored: &Fields) -> Result<Arc<Self>> {
+        let path = reader.location.clone();
         let subject = || reading(&path);
-        let footer = read_footer(&path).context(subject)?;
+        let parquet = ParquetFile::open(reader).context(subject)?;
+        let (footer, root) = (&parquet.footer, table.folder.ancestors().last().unwrap_or(path.clone()));
         let kept = match file.deletions.has_vector() {
-            true => file
-                .deletions
-                .get_selection_vector(&*engine(Path::new("/"))?, &folder_url(&table.folder)?)
-                .context(subject)?,
+            true => {
+                file.deletions.get_selection_vector(&*engine(&root)?, &table.folder.folder_url()?).context(subject)?
+            }
             false => None,
         };
         let in_file = stored.iter().filter(|field| !table.is_partition_column(field));
@@ -51,12 +48,12 @@ impl OpenFile {
             |field: &FieldRef| table.is_partition_column(field).then(|| table.partition_value(file, field)).transpose();
         let constants = stored.iter().map(constant).collect::<Result<_>>().context(subject)?;
         let schema = Arc::new(Schema::new(plain_fields(stored)));
-        Ok(Arc::new(Self { path, footer, projection, stored: stored.clone(), schema, constants, kept }))
+        Ok(Arc::new(Self { parquet, projection, stored: stored.clone(), schema, constants, kept }))
     }
 
     /// Each row group's number and first row.
     pub fn groups(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.footer.metadata().row_groups().iter().enumerate().scan(0, |rows_before, (group, metadata)| {
+        self.parquet.footer.metadata().row_groups().iter().enumerate().scan(0, |rows_before, (group, metadata)| {
             Some((group, std::mem::replace(rows_before, *rows_before + metadata.num_rows() as usize)))
         })
     }
@@ -68,18 +65,11 @@ impl OpenFile {
         mut first_row: usize,
         batch_rows: usize,
     ) -> Result<impl Iterator<Item = Result<(usize, RecordBatch)>> + Send + use<>> {
-        let subject = || reading(&self.path);
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            File::open(&self.path).context(subject)?,
-            self.footer.clone(),
-        )
-        .with_projection(self.projection.clone())
-        .with_row_groups(vec![group])
-        .with_batch_size(batch_rows);
+        let reader = self.parquet.read(group, self.projection.clone(), batch_rows);
         let file = self.clone();
-        Ok(reader.build().context(subject)?.map(move |stored| {
+        Ok(reader.context(|| reading(self.parquet.location()))?.map(move |stored| {
             let batch = stored.map_err(Error::from).and_then(|stored| file.logical(&stored));
-            let mut batch = batch.context(|| reading(&file.path))?;
+            let mut batch = batch.context(|| reading(file.parquet.location()))?;
             let rows = first_row..first_row + batch.num_rows();
             first_row = rows.end;
             if let Some(kept) = &file.kept {

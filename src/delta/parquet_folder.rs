@@ -1,7 +1,5 @@
 //! A folder of Parquet files with no Delta log, read as one table.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -9,10 +7,9 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
 use super::hive::{ListedFile, inferred_type, list_folder};
-use super::read::read_footer;
+use super::parquet_file::ParquetFile;
 use super::storable_fields;
 use super::table_rows::BATCH_ROWS;
 use crate::columns::{
@@ -23,15 +20,15 @@ use crate::definition::{check_distinct, same_name};
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::runtime::parallel;
+use crate::storage::{Location, Reader};
 
 pub struct ParquetFolder {
     fields: Fields,
-    files: Vec<Arc<ParquetFile>>,
+    files: Vec<Arc<Member>>,
 }
 
-struct ParquetFile {
-    path: PathBuf,
-    footer: ArrowReaderMetadata,
+struct Member {
+    parquet: ParquetFile,
     /// Each column that the folders give, with its value as one row.
     partitions: Vec<(String, ArrayRef)>,
     was_read: AtomicBool,
@@ -39,23 +36,23 @@ struct ParquetFile {
 
 impl ParquetFolder {
     /// The files that are there now.
-    pub fn open(folder: &Path) -> Result<Self> {
+    pub fn open(folder: &Location) -> Result<Self> {
         let listing = list_folder(folder)?;
         let Some(first) = listing.first() else {
-            return Err(Error::NotFound(format!("there is no Delta table or Parquet file in {}", folder.display())));
+            return Err(Error::NotFound(format!("there is no Delta table or Parquet file in {}", folder)));
         };
-        check_distinct(
-            &format!("the folders of {}", first.path.display()),
-            first.partitions.iter().map(|(name, _)| name),
-        )?;
+        check_distinct(&format!("the folders of {}", first.path), first.partitions.iter().map(|(name, _)| name))?;
         listing.iter().try_for_each(|file| check_same_partitions(first, file))?;
-        let footers = parallel(&listing, |file| {
-            let footer = read_footer(&file.path).map_err(|error| Error::Invalid(error.to_string()));
-            footer.context(|| format!("{} is not a whole Parquet file; move it out of the folder", file.path.display()))
+        let opened = parallel(&listing, |file| {
+            let reader = Reader::new(file.path.clone(), Some(file.bytes))?;
+            // A request that fails says nothing about the file.
+            reader.footer().context(|| subject(&file.path))?;
+            let opened = ParquetFile::open(reader).map_err(|error| Error::Invalid(error.to_string()));
+            opened.context(|| format!("{} is not a whole Parquet file; move it out of the folder", file.path))
         })?;
         let mut fields = Vec::new();
-        for (file, footer) in listing.iter().zip(&footers) {
-            let own = footer.schema().fields();
+        for (file, opened) in listing.iter().zip(&opened) {
+            let own = opened.footer.schema().fields();
             storable_fields(own).and_then(|_| merge_fields(&mut fields, own)).context(|| subject(&file.path))?;
         }
         for (level, (name, _)) in first.partitions.iter().enumerate() {
@@ -65,11 +62,11 @@ impl ParquetFolder {
             }
         }
         let fields = storable_fields(&fields.into())?;
-        let file = |(ListedFile { path, partitions }, footer)| {
+        let file = |(ListedFile { path, partitions, .. }, parquet)| {
             let partitions = partition_values(&fields, &partitions).context(|| subject(&path))?;
-            Ok(Arc::new(ParquetFile { path, footer, partitions, was_read: AtomicBool::new(false) }))
+            Ok(Arc::new(Member { parquet, partitions, was_read: AtomicBool::new(false) }))
         };
-        Ok(Self { files: listing.into_iter().zip(footers).map(file).collect::<Result<_>>()?, fields })
+        Ok(Self { files: listing.into_iter().zip(opened).map(file).collect::<Result<_>>()?, fields })
     }
 
     /// Every row, in the order of the files.
@@ -86,16 +83,18 @@ impl RowSource for ParquetFolder {
     }
 
     fn rows_estimate(&self) -> u64 {
-        self.files.iter().map(|file| file.footer.metadata().file_metadata().num_rows() as u64).sum()
+        self.files.iter().map(|file| file.parquet.footer.metadata().file_metadata().num_rows() as u64).sum()
     }
 
     fn parts(&self, columns: &[usize]) -> Result<Vec<Part>> {
         let schema = Arc::new(Schema::new(self.fields.clone()).project(columns)?);
         let mut parts: Vec<Part> = Vec::new();
         for file in &self.files {
-            for group in 0..file.footer.metadata().num_row_groups() {
+            for group in 0..file.parquet.footer.metadata().num_row_groups() {
                 let (file, schema) = (file.clone(), schema.clone());
-                parts.push(Box::new(move || file.clone().read(group, schema).context(|| subject(&file.path))));
+                parts.push(Box::new(move || {
+                    file.clone().read(group, schema).context(|| subject(file.parquet.location()))
+                }));
             }
         }
         Ok(parts)
@@ -106,20 +105,17 @@ impl RowSource for ParquetFolder {
     }
 }
 
-impl ParquetFile {
+impl Member {
     fn read(self: Arc<Self>, group: usize, schema: SchemaRef) -> Result<Batches> {
         self.was_read.store(true, Relaxed);
-        let roots = schema.fields().iter().filter_map(|field| find_stored(self.footer.schema().fields(), field));
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(&self.path)?, self.footer.clone())
-            .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), roots))
-            .with_row_groups(vec![group])
-            .with_batch_size(BATCH_ROWS)
-            .build()?;
+        let footer = &self.parquet.footer;
+        let roots = schema.fields().iter().filter_map(|field| find_stored(footer.schema().fields(), field));
+        let reader = self.parquet.read(group, ProjectionMask::roots(footer.parquet_schema(), roots), BATCH_ROWS)?;
         Ok(Box::new(reader.map(move |stored| {
             stored
                 .map_err(Error::from)
                 .and_then(|stored| self.logical(&stored, &schema))
-                .context(|| subject(&self.path))
+                .context(|| subject(self.parquet.location()))
         })))
     }
 
@@ -135,14 +131,14 @@ impl ParquetFile {
     }
 }
 
-fn subject(path: &Path) -> String {
-    format!("reading the Parquet file {}", path.display())
+fn subject(path: &Location) -> String {
+    format!("reading the Parquet file {}", path)
 }
 
 fn check_same_partitions(first: &ListedFile, file: &ListedFile) -> Result<()> {
     let names = |file: &ListedFile| listed(file.partitions.iter().map(|(name, _)| name));
     if !same_name(&names(first), &names(file)) {
-        let [first, file] = [first, file].map(|file| format!("{} by [{}]", file.path.display(), names(file)));
+        let [first, file] = [first, file].map(|file| format!("{} by [{}]", file.path, names(file)));
         refuse!("its files must be under the same `column=value` folders, and they are partitioned: {first}, {file}");
     }
     Ok(())

@@ -1,26 +1,26 @@
 //! Reads data files in parallel: only the columns asked for, and only the files and row groups that may matter.
 
-use std::fs::File;
-use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use parking_lot::Mutex;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type as PhysicalType;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
 use super::open_file::OpenFile;
 use super::schema::struct_fields;
 use super::stats::integer_bounds;
 use super::{DataFile, Table};
 use crate::columns::{Frame, find_stored, plain_fields};
-use crate::error::{Context, Error, Result};
+use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::runtime::parallel;
+use crate::storage::Reader;
 
-const BATCH_ROWS: usize = 1 << 16;
+pub(super) const BATCH_ROWS: usize = 1 << 16;
+/// How many files ahead each thread asks for footers, so that object storage's delays overlap.
+const FILES_AHEAD: usize = 16;
 
 /// Rows whose timestamp column `column` is outside `times` may be left out.
 #[derive(Clone, Copy)]
@@ -86,9 +86,17 @@ impl Scan<'_> {
     /// Hands every batch to `sink`, from many threads and in no order.
     pub fn run(&self, job: &Job, sink: impl Fn(Origin, RecordBatch) -> Result<()> + Sync) -> Result<()> {
         let all_bytes: u64 = self.files.iter().map(|file| file.bytes).sum();
+        // Each is unset until it is asked for, and empty once it has been taken.
+        let readers: Vec<OnceLock<Mutex<Option<Result<Reader>>>>> =
+            self.files.iter().map(|_| OnceLock::new()).collect();
         let read = |(position, file): (usize, &&DataFile)| {
+            for (reader, file) in readers[position..].iter().zip(&self.files[position..]).take(FILES_AHEAD) {
+                reader.get_or_init(|| Mutex::new(Some(self.table.reader_of(file))));
+            }
+            let reader = readers[position].get().and_then(|reader| reader.lock().take());
+            let reader = reader.unwrap_or_else(|| self.table.reader_of(file))?;
             let job = job.part(file.bytes as f64 / all_bytes.max(1) as f64);
-            self.read_file(file, &job, &|first_row, batch| sink((position, first_row), batch))
+            self.read_file(file, reader, &job, &|first_row, batch| sink((position, first_row), batch))
         };
         parallel(self.files.iter().enumerate(), read).map(drop)
     }
@@ -107,12 +115,14 @@ impl Scan<'_> {
     fn read_file(
         &self,
         file: &DataFile,
+        reader: Reader,
         job: &Job,
         sink: &(impl Fn(usize, RecordBatch) -> Result<()> + Sync),
     ) -> Result<()> {
         job.check()?;
-        let opened = OpenFile::new(self.table, file, &self.stored)?;
-        let groups: Vec<_> = opened.groups().filter(|(group, _)| self.may_match(&opened.footer, *group)).collect();
+        let opened = OpenFile::new(self.table, file, reader, &self.stored)?;
+        let groups: Vec<_> =
+            opened.groups().filter(|(group, _)| self.may_match(&opened.parquet.footer, *group)).collect();
         let share = 1.0 / groups.len().max(1) as f64;
         parallel(groups, |(group, first_row)| {
             for read in opened.read(group, first_row, BATCH_ROWS)? {
@@ -151,42 +161,4 @@ impl Scan<'_> {
         };
         bounds().is_none_or(|(least, greatest)| filter.times.overlaps(&(least..greatest.saturating_add(1))))
     }
-}
-
-/// The footer, set to decode INT96 straight to microseconds: nanoseconds overflow outside 1677 to 2262.
-pub(super) fn read_footer(path: &Path) -> Result<ArrowReaderMetadata> {
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let footer = ArrowReaderMetadata::load(&File::open(path)?, options)?;
-    let is_int96 = || footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == PhysicalType::INT96);
-    if !is_int96().any(|is_int96| is_int96) {
-        return Ok(footer);
-    }
-    let mut leaves = is_int96();
-    let fields: Fields = footer.schema().fields().iter().map(|field| int96_as_micros(field, &mut leaves)).collect();
-    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-    Ok(ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?)
-}
-
-fn int96_as_micros(field: &Field, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
-    let data_type = match field.data_type() {
-        DataType::Struct(fields) => {
-            DataType::Struct(fields.iter().map(|field| int96_as_micros(field, is_int96)).collect())
-        }
-        DataType::List(item) => DataType::List(int96_as_micros(item, is_int96)),
-        DataType::Map(entries, sorted) => DataType::Map(int96_as_micros(entries, is_int96), *sorted),
-        _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        leaf => leaf.clone(),
-    };
-    Arc::new(field.clone().with_data_type(data_type))
-}
-
-/// The rows of one Parquet file.
-pub fn read_parquet(path: &Path) -> Result<Box<dyn RecordBatchReader + Send>> {
-    let subject = || format!("reading the Parquet file {}", path.display());
-    if !path.is_file() {
-        return Err(Error::NotFound(format!("there is no Parquet file at {}", path.display())));
-    }
-    let footer = read_footer(path).map_err(|error| Error::Invalid(error.to_string())).context(subject)?;
-    let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(path)?, footer);
-    Ok(Box::new(reader.with_batch_size(BATCH_ROWS).build().context(subject)?))
 }

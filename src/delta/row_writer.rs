@@ -1,7 +1,6 @@
 //! Turns a table's rows into data files, one set for each partition.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
@@ -16,6 +15,7 @@ use crate::definition::check_distinct;
 use crate::error::{Context, Result, refuse};
 use crate::job::Job;
 use crate::runtime::threads;
+use crate::storage::Location;
 
 /// Rows converted and encoded between two looks at whether to stop.
 const STEP_ROWS: usize = 1 << 17;
@@ -41,7 +41,7 @@ pub struct RowWriter {
 }
 
 impl RowWriter {
-    pub fn new(folder: &Path, fields: Fields, partition_by: &[String]) -> Result<Self> {
+    pub fn new(folder: &Location, fields: Fields, partition_by: &[String]) -> Result<Self> {
         check_distinct("the table's columns", fields.iter().map(|field| field.name()))?;
         check_distinct("the partition columns", partition_by)?;
         let partitions: Vec<usize> =

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 
 /// A record whose format is past `newest` is refused.
 pub fn read_state<T: DeserializeOwned>(table: &Table, property: &str, newest: u32) -> Result<T> {
-    let folder = table.folder().display();
+    let folder = table.folder();
     let Some(record) = table.properties().get(property) else {
         return Err(Error::Failed(format!(
             "the table at {folder} has lost its `{property}` property; restore it to an earlier version"

@@ -1,14 +1,12 @@
 //! One version of a Delta table.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::Fields;
 use delta_kernel::{Engine, Snapshot, SnapshotRef};
 use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use kernel_engine::DefaultEngineBuilder;
-use object_store::local::LocalFileSystem;
 use url::Url;
 
 use super::executor::ThisThread;
@@ -17,6 +15,7 @@ use super::recent::Recent;
 use super::schema::stored_fields;
 use crate::columns::plain_fields;
 use crate::error::{Context, Error, Result};
+use crate::storage::{Location, Network};
 
 pub const LOG_FOLDER: &str = "_delta_log";
 
@@ -24,7 +23,7 @@ pub const LOG_FOLDER: &str = "_delta_log";
 const TABLE_ROOT: &str = "file:///";
 
 pub struct Table {
-    pub(super) folder: PathBuf,
+    pub(super) folder: Location,
     pub(super) snapshot: SnapshotRef,
     /// The columns, with where each is found in a data file.
     pub(super) stored: Fields,
@@ -36,9 +35,9 @@ pub struct Table {
 
 impl Table {
     /// The table in `folder`, at `version` or the latest.
-    pub fn open(folder: &Path, version: Option<u64>) -> Result<Self> {
-        if !folder.join(LOG_FOLDER).is_dir() {
-            return Err(Error::NotFound(format!("there is no Delta table at {}", folder.display())));
+    pub fn open(folder: &Location, version: Option<u64>) -> Result<Self> {
+        if !folder.join(LOG_FOLDER).is_folder().context(|| format!("reading {folder}"))? {
+            return Err(Error::NotFound(format!("there is no Delta table at {}", folder)));
         }
         static SNAPSHOTS: Recent<SnapshotRef> = Recent::new();
         let engine = engine(folder)?;
@@ -48,7 +47,7 @@ impl Table {
         };
         let known = SNAPSHOTS.get(folder).filter(|_| version.is_none());
         let continued = known.and_then(|(_, known)| Snapshot::builder_from(known).build(&*engine).ok());
-        let snapshot = continued.map_or_else(from_start, Ok).context(|| format!("reading {}", folder.display()))?;
+        let snapshot = continued.map_or_else(from_start, Ok).context(|| format!("reading {}", folder))?;
         if version.is_none() {
             SNAPSHOTS.put(folder, snapshot.version(), snapshot.clone());
         }
@@ -72,7 +71,7 @@ impl Table {
         self.keeper.is_some()
     }
 
-    pub fn folder(&self) -> &Path {
+    pub fn folder(&self) -> &Location {
         &self.folder
     }
 
@@ -99,7 +98,7 @@ impl Table {
 
     /// The live data files, oldest first.
     pub fn files(&self) -> Result<&[DataFile]> {
-        let list = || list_files(self).context(|| format!("reading {}", self.folder.display()));
+        let list = || list_files(self).context(|| format!("reading {}", self.folder));
         self.files.get_or_init(list).as_deref().map_err(Error::clone)
     }
 
@@ -109,28 +108,18 @@ impl Table {
     }
 }
 
-fn parse_url(text: &str) -> Result<Url> {
-    Url::parse(text).map_err(|error| Error::Failed(format!("{text}: {error}")))
+pub(super) fn log_entry(folder: &Location, version: u64) -> Location {
+    folder.join(LOG_FOLDER).join(&format!("{version:020}.json"))
 }
 
-pub(super) fn folder_url(folder: &Path) -> Result<Url> {
-    Url::from_directory_path(folder).map_err(|()| Error::Invalid(format!("{} is not absolute", folder.display())))
+pub(super) fn log_store(root: &Location) -> Result<(LogStoreRef, Option<Network>)> {
+    let (store, network) = root.as_store()?;
+    let url = Url::parse(TABLE_ROOT).map_err(|error| Error::Failed(error.to_string()))?;
+    Ok((default_logstore(store.clone(), store, &url, &StorageConfig::default()), network))
 }
 
-pub(super) fn log_entry(folder: &Path, version: u64) -> PathBuf {
-    folder.join(LOG_FOLDER).join(format!("{version:020}.json"))
-}
-
-/// A store to which `root` is the root of every URL.
-fn store(root: &Path) -> Result<Arc<LocalFileSystem>> {
-    Ok(Arc::new(LocalFileSystem::new_with_prefix(root).map_err(|error| Error::Failed(error.to_string()))?))
-}
-
-pub(super) fn log_store(root: &Path) -> Result<LogStoreRef> {
-    let store = store(root)?;
-    Ok(default_logstore(store.clone(), store, &parse_url(TABLE_ROOT)?, &StorageConfig::default()))
-}
-
-pub(super) fn engine(root: &Path) -> Result<Arc<dyn Engine>> {
-    Ok(Arc::new(DefaultEngineBuilder::new(store(root)?).with_task_executor(Arc::new(ThisThread)).build()))
+/// An engine to which `root` is the root of every URL.
+pub(super) fn engine(root: &Location) -> Result<Arc<dyn Engine>> {
+    let (store, network) = root.as_store()?;
+    Ok(Arc::new(DefaultEngineBuilder::new(store).with_task_executor(Arc::new(ThisThread(network))).build()))
 }

@@ -50,7 +50,11 @@ impl RowSource for TableRows {
                 parts.push(Box::new(move || {
                     let (file, is_opened) = &files[position];
                     is_opened.store(true, Relaxed);
-                    Ok(read_share(opened.get_or_init(|| OpenFile::new(&table, file, &stored)).clone()?, share, shares))
+                    Ok(read_share(
+                        opened.get_or_init(|| OpenFile::new(&table, file, table.reader_of(file)?, &stored)).clone()?,
+                        share,
+                        shares,
+                    ))
                 }));
             }
         }
@@ -64,7 +68,8 @@ impl RowSource for TableRows {
 
 /// The row groups that start in one of `shares` equal runs of the file's rows.
 fn read_share(file: Arc<OpenFile>, share: usize, shares: usize) -> Batches {
-    let rows = file.footer.metadata().row_groups().iter().map(|group| group.num_rows() as usize).sum::<usize>().max(1);
+    let rows =
+        file.parquet.footer.metadata().row_groups().iter().map(|group| group.num_rows() as usize).sum::<usize>().max(1);
     let groups: Vec<_> = file.groups().filter(|(_, first_row)| first_row * shares / rows == share).collect();
     Box::new(groups.into_iter().flat_map(move |(group, first_row)| -> Batches {
         match file.read(group, first_row, BATCH_ROWS) {

@@ -1,6 +1,7 @@
 //! Lets schedulers, and the frequent writers of one table, take turns, so that none redoes its work or starves.
 //!
-//! Nothing depends on it for being right: each commit is still a compare-and-swap.
+//! Nothing depends on it for being right: each commit is still a compare-and-swap. The locks of a folder in
+//! object storage reach one machine.
 
 use std::fs::{File, TryLockError};
 use std::path::Path;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use crate::error::Result;
 use crate::job::Job;
+use crate::storage::Location;
 
 const PAUSE: Duration = Duration::from_millis(1);
 /// Held by whoever compacts or cleans up. It has the version of the last clean-up in it.
@@ -18,15 +20,15 @@ pub struct Turn(File);
 
 impl Turn {
     /// The turn to commit to the table in `folder`.
-    pub fn wait(folder: &Path, job: &Job) -> Result<Self> {
+    pub fn wait(folder: &Location, job: &Job) -> Result<Self> {
         // Whoever is next holds this one, so the last writer cannot come round again ahead of it.
-        let _next = Self::wait_for(&folder.join("_transom_next"), job)?;
-        Self::wait_for(&folder.join("_transom_turn"), job)
+        let _next = Self::wait_for(&folder.local_twin()?.join("_transom_next"), job)?;
+        Self::wait_for(&folder.local_twin()?.join("_transom_turn"), job)
     }
 
     /// Keeps the table from being compacted. Take it before the turn to commit, never after.
-    pub fn hold_files(folder: &Path, job: &Job) -> Result<Self> {
-        Self::wait_for(&folder.join(TIDY_FILE), job)
+    pub fn hold_files(folder: &Location, job: &Job) -> Result<Self> {
+        Self::wait_for(&folder.local_twin()?.join(TIDY_FILE), job)
     }
 
     fn wait_for(path: &Path, job: &Job) -> Result<Self> {
@@ -45,16 +47,16 @@ impl Turn {
     }
 
     /// The turn at a folder, unless another has it. A folder that cannot be locked is free to all.
-    pub fn take_folder(folder: &Path) -> Result<Option<Self>, TryLockError> {
-        match File::open(folder).ok().map(Self::take_on) {
+    pub fn take_folder(folder: &Location) -> Result<Option<Self>, TryLockError> {
+        match folder.local_twin().ok().and_then(|folder| File::open(folder).ok()).map(Self::take_on) {
             Some(Ok(None)) => Err(TryLockError::WouldBlock),
             taken => Ok(taken.and_then(Result::ok).flatten()),
         }
     }
 
     /// A hold on a folder that others may have too, and that keeps anyone from taking its turn.
-    pub fn share_folder(folder: &Path) -> Result<Self> {
-        let file = File::open(folder)?;
+    pub fn share_folder(folder: &Location) -> Result<Self> {
+        let file = File::open(folder.local_twin()?)?;
         Ok(file.lock_shared().map(|()| Self(file))?)
     }
 

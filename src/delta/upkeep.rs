@@ -1,7 +1,6 @@
 //! Removes what a table no longer needs, once its retention periods have passed by the machine's clock.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use deltalake::protocol::checkpoints::cleanup_expired_logs_for;
@@ -9,9 +8,10 @@ use deltalake::protocol::checkpoints::cleanup_expired_logs_for;
 use super::Table;
 use super::changes::actions_of;
 use super::feed::FEED_FOLDER;
-use super::table::{log_entry, log_store};
-use crate::error::{Error, Result};
-use crate::time::{age_of, real_now};
+use super::table::{LOG_FOLDER, log_store};
+use crate::error::Result;
+use crate::storage::{Location, Network};
+use crate::time::real_now;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -24,9 +24,17 @@ impl Table {
         // The log must go on telling which files were replaced lately.
         let log_retention = properties.log_retention_duration.unwrap_or(30 * DAY).max(file_retention);
         let cutoff = (real_now() / 1000).saturating_sub_unsigned(log_retention.as_millis() as u64);
-        let store = log_store(&self.folder)?;
-        let cleaned = pollster::block_on(cleanup_expired_logs_for(self.version(), &*store, cutoff, None));
-        cleaned.map(drop).map_err(|error| Error::Failed(error.to_string()))
+        let (store, network) = log_store(&self.folder)?;
+        let cleaned = Network::run(network.as_ref(), cleanup_expired_logs_for(self.version(), &*store, cutoff, None));
+        Ok(cleaned.map(drop)?)
+    }
+
+    /// Each version that the log still has, with its age, newest first.
+    fn commit_ages(&self) -> Result<impl Iterator<Item = (u64, Duration)>> {
+        let entries = self.folder.join(LOG_FOLDER).list()?.into_iter();
+        let ages: HashMap<u64, Duration> =
+            entries.filter_map(|it| Some((it.name.strip_suffix(".json")?.parse().ok()?, it.stat?.age()))).collect();
+        Ok((0..=self.version()).rev().map_while(move |version| Some((version, *ages.get(&version)?))))
     }
 
     /// Removes the files that commits older than the retention replaced. [`Self::clean_up`] would keep them for a day,
@@ -35,15 +43,14 @@ impl Table {
         let retention = self.snapshot.table_properties().deleted_file_retention_duration.unwrap_or(7 * DAY);
         let live: HashSet<&str> = self.files()?.iter().map(|file| file.path.as_str()).collect();
         let old = old_data_files(&self.folder, retention, |name| live.contains(name));
-        let aged = |version: u64| Some((version, age_of(&log_entry(&self.folder, version))?));
-        for (version, _) in (0..=self.version()).rev().map_while(aged).filter(|(_, age)| *age > retention) {
+        for (version, _) in self.commit_ages()?.filter(|(_, age)| *age > retention) {
             // A file that had a deletion vector put on it is in use under the same name for longer.
             let actions = actions_of(self, version)?;
             let added: HashSet<&str> = actions.iter().flat_map(|it| &it.add).map(|add| add.path.as_str()).collect();
             for removed in actions.iter().flat_map(|action| &action.remove) {
                 if old.contains(&removed.path) && !added.contains(removed.path.as_str()) {
                     // What is left goes a day later.
-                    let _ = std::fs::remove_file(self.folder.join(&removed.path));
+                    let _ = self.folder.join(&removed.path).remove();
                 }
             }
         }
@@ -61,8 +68,7 @@ impl Table {
         let mut unused = old_data_files(&self.folder, retention.max(DAY), |name| live.contains(name));
         let old_feed = old_data_files(&self.folder.join(FEED_FOLDER), retention.max(DAY), |_| false);
         unused.extend(old_feed.iter().map(|name| format!("{FEED_FOLDER}/{name}")));
-        let is_recent = |version: &u64| age_of(&log_entry(&self.folder, *version)).is_some_and(|age| age < retention);
-        for version in (0..=self.version()).rev().take_while(is_recent) {
+        for (version, _) in self.commit_ages()?.take_while(|(_, age)| *age < retention) {
             if unused.is_empty() {
                 break;
             }
@@ -71,21 +77,16 @@ impl Table {
                 .filter_map(|action| action.remove.or(action.cdc))
                 .for_each(|needed| _ = unused.remove(&needed.path));
         }
-        Ok(unused.iter().try_for_each(|name| std::fs::remove_file(self.folder.join(name)))?)
+        unused.iter().try_for_each(|name| self.folder.join(name).remove())
     }
 }
 
 /// The Parquet files directly in `folder` that are older than `age` and not in use. Only plain names are listed,
 /// since others are spelt differently in the log.
-pub fn old_data_files(folder: &Path, age: Duration, is_used: impl Fn(&str) -> bool) -> HashSet<String> {
-    let names = std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().into_string().ok());
+pub fn old_data_files(folder: &Location, age: Duration, is_used: impl Fn(&str) -> bool) -> HashSet<String> {
     let is_plain =
         |name: &str| name.ends_with(".parquet") && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    names
-        .filter(|name| is_plain(name) && !is_used(name) && age_of(&folder.join(name)).is_some_and(|found| found > age))
-        .collect()
+    let entries = folder.list().into_iter().flatten();
+    let old = entries.filter(|entry| entry.stat.as_ref().is_some_and(|stat| !stat.is_folder && stat.age() > age));
+    old.map(|entry| entry.name).filter(|name| is_plain(name) && !is_used(name)).collect()
 }

@@ -1,6 +1,5 @@
 //! Writes a user's rows to a table: creating it, adding to it or replacing its rows.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatchReader;
@@ -11,6 +10,7 @@ use crate::columns::{canonical_field, find_column, holds_values_of, type_name, w
 use crate::definition::check_distinct;
 use crate::error::{Context, Error, Result, refuse};
 use crate::job::Job;
+use crate::storage::Location;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum WriteMode {
@@ -21,7 +21,7 @@ pub enum WriteMode {
 
 /// Writes `rows` to the table `base`, or to a new one in `folder`.
 pub fn write_rows(
-    folder: &Path,
+    folder: &Location,
     mut base: Option<Table>,
     rows: Box<dyn RecordBatchReader + Send>,
     mode: WriteMode,

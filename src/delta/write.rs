@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -17,6 +17,7 @@ use super::stats::describe;
 use crate::error::{Context, Result};
 use crate::job::Job;
 use crate::runtime::parallel;
+use crate::storage::{Draft, Location};
 
 /// Parquet hands over 8 KiB at a time, which is too little for a system call.
 const WRITE_BYTES: usize = 256 << 10;
@@ -41,7 +42,7 @@ pub struct NewFile {
 }
 
 /// Removes a file when dropped, unless it was kept.
-pub(super) struct Uncommitted(Option<PathBuf>);
+pub(super) struct Uncommitted(Option<Location>);
 
 impl Uncommitted {
     pub fn keep(&mut self) {
@@ -53,7 +54,7 @@ impl Drop for Uncommitted {
     fn drop(&mut self) {
         if let Some(path) = &self.0 {
             // A file left behind is in no version of the table.
-            let _ = std::fs::remove_file(path);
+            let _ = path.remove();
         }
     }
 }
@@ -110,6 +111,7 @@ impl Write for Appender {
 struct OpenFile {
     writer: FileEncoder<Appender>,
     file: NewFile,
+    draft: Draft,
     /// This file's part of [`FileWriters::buffered`].
     buffered: usize,
 }
@@ -117,7 +119,7 @@ struct OpenFile {
 type Lane = Arc<Mutex<Option<OpenFile>>>;
 
 pub struct FileWriters {
-    folder: PathBuf,
+    folder: Location,
     schema: SchemaRef,
     tuning: Tuning,
     /// How many files of one group may be written at once.
@@ -132,7 +134,7 @@ pub struct FileWriters {
 }
 
 impl FileWriters {
-    pub fn new(folder: &Path, schema: SchemaRef, tuning: Tuning, lanes: usize) -> Self {
+    pub fn new(folder: &Location, schema: SchemaRef, tuning: Tuning, lanes: usize) -> Self {
         Self {
             folder: folder.to_owned(),
             schema,
@@ -178,24 +180,26 @@ impl FileWriters {
 
     fn write_in(&self, lane: &mut Option<OpenFile>, group: FileGroup, batch: &RecordBatch, job: &Job) -> Result<()> {
         job.check()?;
-        let mut open = lane.take().map_or_else(|| self.start(group), Ok)?;
-        self.append(&mut open, batch, job).context(|| format!("writing to {}", self.folder.display()))?;
+        let mut open = lane.take().map_or_else(|| self.start(group, job), Ok)?;
+        self.append(&mut open, batch, job).context(|| format!("writing to {}", self.folder))?;
         if open.writer.file.bytes_written() < FILE_BYTES {
             *lane = Some(open);
         } else {
-            let file = self.close(open)?;
+            let (file, draft) = self.close(open)?;
+            Draft::finish_all(vec![draft]).context(|| format!("writing to {}", self.folder))?;
             self.full.lock().push(file);
         }
         Ok(())
     }
 
-    fn start(&self, group: FileGroup) -> Result<OpenFile> {
+    fn start(&self, group: FileGroup, job: &Job) -> Result<OpenFile> {
         let name = format!("{}-{}.parquet", group.prefix, Uuid::new_v4().simple());
         let path = self.folder.join(&name);
-        let file =
-            NewFile { group, name, rows: 0, bytes: 0, stats: String::new(), on_disk: Uncommitted(Some(path.clone())) };
-        let writer = FileEncoder::new(Appender { path, file: None }, self.schema.clone(), self.tuning)?;
-        Ok(OpenFile { writer, file, buffered: 0 })
+        let draft = Draft::of(&path, job)?;
+        let file = NewFile { group, name, rows: 0, bytes: 0, stats: String::new(), on_disk: Uncommitted(Some(path)) };
+        let writer =
+            FileEncoder::new(Appender { path: draft.path().into(), file: None }, self.schema.clone(), self.tuning)?;
+        Ok(OpenFile { writer, file, draft, buffered: 0 })
     }
 
     fn append(&self, open: &mut OpenFile, batch: &RecordBatch, job: &Job) -> Result<()> {
@@ -212,24 +216,23 @@ impl FileWriters {
         Ok(())
     }
 
-    fn close(&self, OpenFile { mut writer, mut file, buffered }: OpenFile) -> Result<NewFile> {
-        let footer = writer.finish().context(|| format!("writing to {}", self.folder.display()))?;
-        writer.file.inner_mut().rest(true).context(|| format!("writing to {}", self.folder.display()))?;
+    fn close(&self, OpenFile { mut writer, mut file, draft, buffered }: OpenFile) -> Result<(NewFile, Draft)> {
+        let footer = writer.finish().context(|| format!("writing to {}", self.folder))?;
+        writer.file.inner_mut().rest(true).context(|| format!("writing to {}", self.folder))?;
         self.buffered.fetch_sub(buffered, Relaxed);
         file.bytes = writer.file.bytes_written() as u64;
         file.rows = footer.file_metadata().num_rows() as u64;
         file.stats = describe(self.schema.fields(), &footer);
-        Ok(file)
+        Ok((file, draft))
     }
 
-    /// Closes and syncs every file.
+    /// Closes every file, and makes it durable.
     pub fn finish(&self) -> Result<Vec<NewFile>> {
         let open: Vec<OpenFile> = self.open.lock().values().filter_map(|lane| lane.lock().take()).collect();
-        let closed = parallel(open, |open| self.close(open))?;
+        let (closed, drafts): (Vec<_>, _) = parallel(open, |open| self.close(open))?.into_iter().unzip();
+        Draft::finish_all(drafts).context(|| format!("writing to {}", self.folder))?;
         let mut files = std::mem::take(&mut *self.full.lock());
         files.extend(closed);
-        let sync = |file: &NewFile| File::open(self.folder.join(&file.name)).and_then(|file| file.sync_all());
-        parallel(&files, |file| sync(file).context(|| format!("writing to {}", self.folder.display())))?;
         Ok(files)
     }
 }

@@ -1,7 +1,6 @@
 //! The files beside a view that hold its aggregates' states.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +9,11 @@ use arrow::datatypes::{Fields, Schema};
 
 use super::state::{StoredGroups, ViewState};
 use crate::columns::{Batches, Part, RowSource, batch_of, conform_columns};
-use crate::delta::{NewFile, RowWriter, old_data_files, read_parquet, storable_fields, sync_folder};
+use crate::delta::{NewFile, RowWriter, old_data_files, read_parquet, storable_fields};
 use crate::error::Result;
 use crate::job::Job;
 use crate::sql::Relation;
+use crate::storage::Location;
 
 /// Delta's vacuum leaves alone a folder whose name starts with an underscore.
 const FOLDER: &str = "_transom_groups";
@@ -21,32 +21,32 @@ const FOLDER: &str = "_transom_groups";
 const ABANDONED_AFTER: Duration = Duration::from_secs(86_400);
 
 pub struct GroupStates {
-    view_folder: PathBuf,
+    view_folder: Location,
     /// Removed when dropped, unless a commit has taken them.
     written: Vec<NewFile>,
 }
 
 impl GroupStates {
-    pub fn new(view_folder: &Path) -> Self {
+    pub fn new(view_folder: &Location) -> Self {
         Self { view_folder: view_folder.to_owned(), written: Vec::new() }
     }
 
-    fn folder(&self) -> PathBuf {
+    fn folder(&self) -> Location {
         self.view_folder.join(FOLDER)
     }
 
     /// They are not, for instance, once another engine has restored the view to an earlier version.
     pub fn are_present(&self, state: &ViewState) -> bool {
-        state.group_files().all(|name| self.folder().join(name).is_file())
+        Location::all_exist(state.group_files().map(|name| self.folder().join(name)))
     }
 
     pub fn write(&mut self, states: &Relation, job: &Job) -> Result<StoredGroups> {
-        std::fs::create_dir_all(self.folder())?;
+        self.folder().create_folder()?;
         let writer = Arc::new(RowWriter::new(&self.folder(), storable_fields(states.fields())?, &[])?);
         let (sink, sink_job) = (writer.clone(), job.clone());
         states.run(&self.view_folder, job, Arc::new(move |batch| sink.write(&batch, &sink_job)))?;
         let files = writer.finish()?;
-        sync_folder(&self.folder())?;
+        self.folder().sync_folder()?;
         let (names, rows) = (files.iter().map(|file| file.name.clone()), files.iter().map(|file| file.rows));
         let groups = StoredGroups { files: names.collect(), rows: rows.sum() };
         self.written.extend(files);
@@ -71,13 +71,13 @@ impl GroupStates {
         let unused = replaced.into_iter().flat_map(ViewState::group_files).filter(|name| !used.contains(name.as_str()));
         // The names come from a property that any writer can set, so only plain ones are believed.
         for name in unused.chain(&abandoned).filter(|name| !name.contains('/')) {
-            let _ = std::fs::remove_file(self.folder().join(name));
+            let _ = self.folder().join(name).remove();
         }
     }
 }
 
 struct StateFiles {
-    paths: Vec<PathBuf>,
+    paths: Vec<Location>,
     fields: Fields,
     rows: u64,
 }
@@ -93,7 +93,7 @@ impl RowSource for StateFiles {
 
     fn parts(&self, columns: &[usize]) -> Result<Vec<Part>> {
         let schema = Arc::new(Schema::new(self.fields.clone()).project(columns)?);
-        let part = |path: &PathBuf| {
+        let part = |path: &Location| {
             let (path, schema) = (path.clone(), schema.clone());
             let wanted = move |stored: RecordBatch| {
                 let rows = stored.num_rows();

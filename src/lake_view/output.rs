@@ -1,6 +1,5 @@
 //! Takes a view's rows from many threads, checks them and writes its files.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -13,6 +12,7 @@ use crate::delta::{RowWriter, storable_fields};
 use crate::error::{Context, Result};
 use crate::job::Job;
 use crate::sql::Relation;
+use crate::storage::Location;
 
 pub struct Output {
     pub schema: SchemaRef,
@@ -22,7 +22,13 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(name: &FullName, view: &ViewDefinition, fields: &Fields, folder: &Path, job: &Job) -> Result<Arc<Self>> {
+    pub fn new(
+        name: &FullName,
+        view: &ViewDefinition,
+        fields: &Fields,
+        folder: &Location,
+        job: &Job,
+    ) -> Result<Arc<Self>> {
         let fields = storable_fields(fields)?;
         Ok(Arc::new(Self {
             constraints: Constraints::compile(name, &view.constraints, &fields, job.now())?,
@@ -41,7 +47,7 @@ impl Output {
         self.writer.write(&self.constraints.apply(&batch)?, &self.job)
     }
 
-    pub fn write_all(self: &Arc<Self>, rows: &Relation, spill_folder: &Path) -> Result<()> {
+    pub fn write_all(self: &Arc<Self>, rows: &Relation, spill_folder: &Location) -> Result<()> {
         let output = self.clone();
         rows.run(spill_folder, &self.job, Arc::new(move |batch| output.write(&batch)))
     }

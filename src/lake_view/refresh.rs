@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use super::group_states::GroupStates;
@@ -17,10 +16,11 @@ use crate::delta::{Change, Table};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::sql::{Query, Relation};
+use crate::storage::Location;
 
 pub struct View<'a> {
     pub name: &'a FullName,
-    pub folder: &'a Path,
+    pub folder: &'a Location,
     pub open_source: &'a dyn Fn(&FullName) -> Result<Opened>,
     pub call_python: &'a dyn Fn(&str, Vec<Frame>) -> Result<Frame>,
 }

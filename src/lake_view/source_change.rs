@@ -76,11 +76,11 @@ impl SourceChange {
         let mut earlier: Vec<DataFile> = live.iter().filter(|file| !new.contains(&file.identity())).cloned().collect();
         let mut can_read_earlier = true;
         if earlier.len() + added.len() != live.len() {
-            if !added.iter().all(|file| table.can_read(file)) {
+            if !table.can_read(&added) {
                 return Ok(Self::Other(format!("has had the files appended since version {since} vacuumed")));
             }
             let files = Table::open(table.folder(), Some(since)).and_then(|old| Ok(old.files()?.to_vec()));
-            can_read_earlier = files.as_ref().is_ok_and(|files| files.iter().all(|file| table.can_read(file)));
+            can_read_earlier = files.as_ref().is_ok_and(|files| table.can_read(files));
             earlier = files.unwrap_or_default();
         }
         let count =

@@ -2,7 +2,6 @@
 //! So each event goes in exactly once, whoever appended it and whoever dies when.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use super::entity::{Cutoffs, Roots};
 use super::entry::{Entries, Entry, Kind};
@@ -17,6 +16,7 @@ use crate::job::Job;
 use crate::online::{OnlineTable, StateChange, Value, encode_key};
 use crate::shuffle::{Buckets, Entities, KeyCodec, SealedBuckets, Selection};
 use crate::source::{EventSource, read_together};
+use crate::storage::Location;
 use crate::time::{MINUTE, Micros};
 
 /// State outlives its windows by this much, for the readers whose clocks are behind.
@@ -45,7 +45,7 @@ pub fn catch_up(
     features: &[TableFeature],
     open_source: &dyn Fn() -> Result<EventSource>,
     effort: Effort,
-    spill_folder: &Path,
+    spill_folder: &Location,
     job: &Job,
 ) -> Result<Progress> {
     let source = open_source()?;
@@ -129,7 +129,7 @@ fn record_failure(change: Box<dyn StateChange + '_>, before: Option<Header>, err
 /// `None` if the table has changed in another way, or its changes can no longer be read.
 fn appended_files(source: &EventSource, before: &Header, layout: &Layout) -> Result<Option<Vec<DataFile>>> {
     let changes = source.file_changes(&before.source, &layout.columns)?;
-    let appended = |(file, count): (DataFile, i64)| (count == 1 && source.rows.table.can_read(&file)).then_some(file);
+    let appended = |(file, count): (DataFile, i64)| (count == 1 && source.rows.table.can_read([&file])).then_some(file);
     Ok(changes.and_then(|changes| changes.into_iter().map(appended).collect()))
 }
 
@@ -143,7 +143,7 @@ fn shuffled(
     layout: &Layout,
     added: Option<&[DataFile]>,
     cutoffs: Cutoffs,
-    spill_folder: &Path,
+    spill_folder: &Location,
     job: &Job,
 ) -> Result<SealedBuckets> {
     let times = Intervals::starting(cutoffs.kept);

@@ -4,7 +4,6 @@
 //! matter. Either goes back into the kernel as rows from before all others, and gives the bits that the real rows would.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,11 +21,12 @@ use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::shuffle::{Buckets, Entities, KeyCodec, Loaded, Rows};
 use crate::source::EventSource;
+use crate::storage::Location;
 use crate::time::Micros;
 use crate::window::{Grouping, Measure, Questions, Shape, Timeline, evaluate};
 
 /// Other engines leave alone a folder whose name starts with an underscore.
-pub fn folder_in(table: &Path) -> PathBuf {
+pub fn folder_in(table: &Location) -> Location {
     table.join("_transom_carry")
 }
 
@@ -64,7 +64,7 @@ impl<'a> Carry<'a> {
     }
 
     /// Reads the last run's carry into `count` buckets. Columns that will not be used are null.
-    pub fn read(&self, table: &Path, codec: &KeyCodec, count: usize, job: &Job) -> Result<Buckets> {
+    pub fn read(&self, table: &Location, codec: &KeyCodec, count: usize, job: &Job) -> Result<Buckets> {
         let carried = &self.schema.fields()[self.key_count..];
         let buckets =
             Buckets::new(count, carried.iter().map(|field| field.data_type().clone()).collect(), table).one_of(2);
@@ -169,11 +169,11 @@ impl<'a> Carry<'a> {
 
 /// Removes the carry files that are two runs old, and those that a dead run left. A run that is still reading the
 /// one before the latest is about to lose its race, and may finish reading.
-pub fn remove_old_files(table: &Path, before: &TableState, now: &TableState) {
+pub fn remove_old_files(table: &Location, before: &TableState, now: &TableState) {
     let kept: HashSet<&String> = now.carry_files.iter().chain(&now.previous_carry_files).collect();
     let abandoned = old_data_files(&folder_in(table), Duration::from_secs(7 * 86_400), |_| false);
     for name in before.previous_carry_files.iter().chain(&abandoned).filter(|name| !kept.contains(name)) {
         // One that stays is only clutter, and goes as abandoned later.
-        let _ = std::fs::remove_file(folder_in(table).join(name));
+        let _ = folder_in(table).join(name).remove();
     }
 }

@@ -4,7 +4,6 @@
 //! The values and their rows' times are an internal Delta table. A run that follows only appends takes them as rows,
 //! adds those that are new, and asks the kernel again.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, new_null_array};
@@ -115,7 +114,7 @@ pub fn update_latest(target: &Target, full: bool, job: &Job) -> Result<Outcome> 
         if change.commit(target.folder, table.as_ref())? {
             for name in state.iter().flat_map(|state| &state.replaced).filter(|name| !next.replaced.contains(name)) {
                 // One that stays goes with the table's upkeep.
-                let _ = Path::new(name).file_name().map(|name| std::fs::remove_file(target.folder.join(name)));
+                let _ = name.rsplit('/').next().map(|name| target.folder.join(name).remove());
             }
             return Ok(Outcome { committed: Some(table.map_or(0, |table| table.version() + 1)), ..outcome });
         }
@@ -172,7 +171,7 @@ impl<'a> LatestRun<'a> {
         Ok(match self.source.file_changes(&state.checked, &self.inputs)? {
             None => Err("the source was replaced or redefined, or its log has been cleaned"),
             Some(changes) if changes.iter().any(|(_, count)| *count < 0) => Err("source rows were updated or deleted"),
-            Some(changes) if !changes.iter().all(|(file, _)| self.source.rows.table.can_read(file)) => {
+            Some(changes) if !self.source.rows.table.can_read(changes.iter().map(|(file, _)| file)) => {
                 Err("appended files have been vacuumed")
             }
             Some(changes) => Ok(changes.into_iter().map(|(file, _)| file).collect()),

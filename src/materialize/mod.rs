@@ -20,8 +20,6 @@ mod state;
 mod sweep;
 mod update;
 
-use std::path::Path;
-
 pub use current::{Current, Summary};
 pub use latest::update_latest;
 pub use plan::Goal;
@@ -35,11 +33,12 @@ use crate::delta::Table;
 use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::source::{EventSource, SourceVersion};
+use crate::storage::Location;
 use crate::time::Micros;
 
 /// The table that a job writes.
 pub struct Target<'a> {
-    pub folder: &'a Path,
+    pub folder: &'a Location,
     /// Whether the table is still to be made, in an empty folder that no one else knows of.
     pub is_new: bool,
     /// All that the table holds, and at least one.

@@ -1,7 +1,6 @@
 //! The rows that an offline table would have, in memory.
 
 use std::ops::Range;
-use std::path::Path;
 
 use arrow::array::RecordBatch;
 
@@ -15,6 +14,7 @@ use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::source::EventSource;
+use crate::storage::Location;
 use crate::time::Micros;
 
 /// Those stamped within `stamps`, of a table that `features` could share.
@@ -22,7 +22,7 @@ pub fn rows_of(
     features: &[TableFeature],
     source: &EventSource,
     stamps: &Range<Micros>,
-    spill_folder: &Path,
+    spill_folder: &Location,
     job: &Job,
 ) -> Result<Vec<RecordBatch>> {
     let goal = Goal::Advance { repairs: &[] };

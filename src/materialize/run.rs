@@ -1,7 +1,6 @@
 //! Carries out a plan in two stages: scan once into key-hash buckets, then sweep each bucket into files.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
@@ -14,18 +13,19 @@ use super::layout::{Slices, Stored};
 use super::plan::Plan;
 use super::sweep::{Carrying, Sweep};
 use crate::columns::{batch_of, conform, find_column, micros};
-use crate::delta::{FileWriters, NewFile, Table, TimeFilter, Tuning, sync_folder};
+use crate::delta::{FileWriters, NewFile, Table, TimeFilter, Tuning};
 use crate::error::{Error, Result};
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::runtime::{parallel, threads};
 use crate::shuffle::{Buckets, KeyCodec, Rows};
 use crate::source::{EventRead, EventSource, position_or_push, read_together};
+use crate::storage::Location;
 
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
-    Table { folder: &'a Path },
-    Memory { spill_folder: &'a Path },
+    Table { folder: &'a Location },
+    Memory { spill_folder: &'a Location },
 }
 
 pub struct Run<'a> {
@@ -78,7 +78,7 @@ impl Run<'_> {
         let stored = Buckets::new(count, features, folder);
         self.read_stored(slices, &stored_needed, &codec, &stored, &writers, &job.part(0.1))?;
         let carry = Carry::of(self.plan, &self.schema.fields()[..self.key_count()], self.source)?.map(|carry| {
-            std::fs::create_dir_all(carry::folder_in(folder))?;
+            carry::folder_in(folder).create_folder()?;
             let (past, next) = (
                 carry.read(folder, &codec, count, job)?.seal(),
                 FileWriters::new(&carry::folder_in(folder), carry.schema.clone(), Tuning::Speed, 1),
@@ -99,7 +99,7 @@ impl Run<'_> {
         parallel(sweep.events.by_size(), |bucket| sweep.bucket(bucket, &job.part(0.6 / count as f64)))?;
         let carry = sweep.carrying.map_or(Ok(Vec::new()), |carrying| carrying.next.finish())?;
         if !carry.is_empty() {
-            sync_folder(&carry::folder_in(folder))?;
+            carry::folder_in(folder).sync_folder()?;
         }
         Ok((Written { files: sweep.writers.finish()?, carry, ..sweep.written.into_inner() }, slices))
     }

@@ -1,7 +1,5 @@
 //! Brings an offline table to a goal in one commit, redoing only what a competing commit has touched.
 
-use std::path::Path;
-
 use arrow::datatypes::SchemaRef;
 
 use super::layout::{self, Slices, Stored};
@@ -16,6 +14,7 @@ use crate::error::{Error, Result, listed};
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::source::EventSource;
+use crate::storage::Location;
 
 /// Files that lost their race to commit, and what they were made from.
 struct Attempt {
@@ -158,7 +157,7 @@ impl Attempt {
         Ok(Intervals::union_of(&affected.collect::<Vec<_>>()))
     }
 
-    fn commit(&mut self, folder: &Path, goal: Goal) -> Result<bool> {
+    fn commit(&mut self, folder: &Location, goal: Goal) -> Result<bool> {
         let (next, has_rows) = (&mut self.plan.next, !self.plan.review.is_empty());
         if self.plan.advances_carry {
             let names = self.written.carry.iter().map(|file| file.name.clone()).collect();

@@ -16,9 +16,9 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
 use super::embedded_state::StateFile;
 use super::{Found, FoundState, Header, Publication, StateChange, Store};
-use crate::delta::sync_folder;
 use crate::error::{Context, Error, Result};
 use crate::pool::Pool;
+use crate::storage::sync_folder;
 use crate::time::age_of;
 
 const DRAFT: &str = ".draft-";

@@ -11,7 +11,6 @@ mod state;
 mod value;
 mod value_arrow;
 
-use std::path::Path;
 use std::sync::Arc;
 
 pub use cast::encode_key;
@@ -21,6 +20,9 @@ pub use state::{FoundState, StateChange, StateRow};
 pub use value::Value;
 
 use crate::error::Result;
+use crate::registry::Shared;
+use crate::storage::Location;
+use postgres::{Postgres, identity_on_disk};
 
 /// What a lookup finds: the header that the rows were published with, and a row or none for each key.
 pub type Found = (Arc<Header>, Vec<Option<Vec<u8>>>);
@@ -46,10 +48,19 @@ pub trait Store: Send + Sync {
     fn prepare(&self) -> Result<()>;
 }
 
-/// The store at `url`, or with none the one embedded in the workspace. It connects when it is first used.
-pub fn open_store(id: &str, url: Option<&str>, workspace: &Path, shared_id: Option<&str>) -> Result<Arc<dyn Store>> {
-    Ok(match url {
-        Some(url) => Arc::new(postgres::Postgres::new(url, workspace, shared_id)?),
-        None => Arc::new(embedded::Embedded::new(workspace.join("online").join(id))),
+/// The store at `url`, or with none the workspace's own. It connects when it is first used.
+pub fn open_store(
+    id: &str,
+    url: Option<&str>,
+    workspace: &Location,
+    shared: Option<&Shared>,
+) -> Result<Arc<dyn Store>> {
+    Ok(match (url, workspace.local(), shared) {
+        // Machines that mount one folder need not agree on its identity.
+        (Some(url), _, Some(shared)) => Arc::new(Postgres::new(url, shared.id().to_owned())?),
+        (Some(url), _, None) => Arc::new(Postgres::new(url, identity_on_disk(workspace.as_path())?)?),
+        // Object storage cannot hold a database, and the registry's is at hand.
+        (None, None, Some(shared)) => Arc::new(Postgres::new(shared.database_url(), format!("{}-{id}", shared.id()))?),
+        (None, ..) => Arc::new(embedded::Embedded::new(workspace.as_path().join("online").join(id))),
     })
 }

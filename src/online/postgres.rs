@@ -54,11 +54,8 @@ pub struct Postgres {
 type TextAndHeader = (Vec<u8>, Arc<Header>);
 
 impl Postgres {
-    pub fn new(url: &str, workspace: &Path, shared_id: Option<&str>) -> Result<Self> {
-        let server = Server::new("url", url)?;
-        // Machines that mount one folder need not agree on its identity.
-        let instance = shared_id.map_or_else(|| identity_on_disk(workspace), |id| Ok(id.to_owned()))?;
-        Ok(Self { server, instance, headers: Mutex::default() })
+    pub fn new(url: &str, instance: String) -> Result<Self> {
+        Ok(Self { server: Server::new("url", url)?, instance, headers: Mutex::default() })
     }
 
     fn name_of(&self, table: &str) -> String {
@@ -106,7 +103,7 @@ impl Postgres {
 }
 
 /// A copy has another inode and birth time, and a folder that is moved keeps both.
-fn identity_on_disk(folder: &Path) -> Result<String> {
+pub fn identity_on_disk(folder: &Path) -> Result<String> {
     let folder = folder.metadata()?;
     let born = folder.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
     Ok(format!("{:x}-{:x}", folder.ino(), born.as_nanos()))

@@ -10,6 +10,7 @@ mod interpreter;
 mod json;
 mod kafka;
 mod records;
+mod storage;
 mod training;
 mod values;
 mod workspace;

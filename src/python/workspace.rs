@@ -12,6 +12,7 @@ use super::frame::{Frame, Stream};
 use super::interpreter::ThisInterpreter;
 use super::json::Json;
 use super::records::Records;
+use super::storage::Storage;
 use super::training::TrainingSet;
 use super::values::{dict_of, rows_of};
 use crate::definition::{
@@ -47,7 +48,7 @@ impl Workspace {
 #[pymethods]
 impl Workspace {
     #[new]
-    #[pyo3(signature = (folder, principal, clock=None, memory_limit=None, worker_command=Vec::new(), package_folder=None, registry=None, is_principal_implied=false))]
+    #[pyo3(signature = (folder, principal, clock=None, memory_limit=None, worker_command=Vec::new(), package_folder=None, registry=None, is_principal_implied=false, storage=None))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python,
@@ -59,6 +60,7 @@ impl Workspace {
         package_folder: Option<PathBuf>,
         registry: Option<String>,
         is_principal_implied: bool,
+        storage: Option<Storage>,
     ) -> Result<Self> {
         let memory_limit = memory_limit.map(|bytes| bytes.max(0) as usize);
         let settings = Settings {
@@ -68,6 +70,7 @@ impl Workspace {
             worker_command,
             package_folder,
             registry,
+            storage: storage.map(Storage::into_options).transpose()?.unwrap_or_default().into(),
             interpreter: Some(Arc::new(ThisInterpreter)),
         };
         Ok(Self { core: py.detach(|| without_panics(|| crate::Workspace::open(&folder, settings)))?.into(), clock })
@@ -77,8 +80,8 @@ impl Workspace {
         self.clock.as_ref().map_or_else(|| Ok(real_now()), |clock| clock.call0(py)?.extract(py))
     }
 
-    fn folder(&self) -> PathBuf {
-        self.core.folder().to_owned()
+    fn folder(&self) -> OsString {
+        self.core.folder().to_os_string()
     }
 
     fn write_table(
@@ -112,7 +115,7 @@ impl Workspace {
     }
 
     fn table_location(&self, py: Python, name: &str) -> PyResult<OsString> {
-        self.call(py, |core, _| core.table_location(name).map(PathBuf::into_os_string))
+        self.call(py, |core, _| core.table_location(name).map(|location| location.to_os_string()))
     }
 
     fn sql(&self, py: Python, statement: &str) -> PyResult<Frame> {

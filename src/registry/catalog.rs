@@ -13,7 +13,7 @@ use crate::error::{Error, Result, did_you_mean};
 pub struct TableRecord {
     pub name: FullName,
     pub kind: TableKind,
-    /// Relative if it is inside the workspace, so that the workspace can move.
+    /// Relative if it is inside the workspace, so that the workspace can move. Otherwise a path or a URL.
     pub location: PathBuf,
     pub owner: String,
 }

@@ -1,6 +1,6 @@
 //! The registry in SQLite. A connection lasts for one transaction, so none survives a `fork`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
@@ -8,6 +8,7 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use super::tie::Tie;
 use super::{Access, BUSY_TIMEOUT, MIGRATIONS, Stamp, steps_after};
 use crate::error::{Result, refuse};
+use crate::storage::Location;
 
 pub const FILE: &str = "registry.db";
 
@@ -19,11 +20,17 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    pub(super) fn open(folder: &Path) -> Result<Self> {
-        if Tie::read(folder)?.is_some() {
+    pub(super) fn open(location: &Location) -> Result<Self> {
+        let Some(folder) = location.local() else {
+            refuse!(
+                "object storage cannot hold the registry, which needs transactions and locks; give a shared one as \
+                 `registry=\"postgresql://...\"` or $TRANSOM_REGISTRY"
+            );
+        };
+        if Tie::read(location)?.is_some() {
             refuse!("its registry is in PostgreSQL; give the URL as `registry=`, `--registry` or $TRANSOM_REGISTRY");
         }
-        std::fs::create_dir_all(folder)?;
+        location.create_folder()?;
         let registry = Self { path: folder.canonicalize()?.join(FILE) };
         let mut connection = registry.connect(OpenFlags::SQLITE_OPEN_CREATE)?;
         if !registry.steps_left(&connection)?.is_empty() {

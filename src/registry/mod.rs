@@ -14,7 +14,6 @@ mod shared;
 mod streams;
 mod tie;
 
-use std::path::Path;
 use std::time::Duration;
 
 pub use catalog::{FeatureRecord, FunctionRecord, Materialization, OnlineTwin, TableKind, TableRecord};
@@ -28,6 +27,7 @@ pub use shared::{Doubt, Shared};
 pub use streams::StreamRecord;
 
 use crate::error::{Error, Result};
+use crate::storage::Location;
 
 /// Step `n` takes the format from version `n` to `n + 1`. A released step is never edited.
 const MIGRATIONS: &[&str] = &[
@@ -108,7 +108,7 @@ fn steps_after(format: usize, registry: impl std::fmt::Display) -> Result<&'stat
 impl Registry {
     /// Creates the registry and the folder, or brings the registry to the current format. With no `url` it is in
     /// the folder.
-    pub fn open(folder: &Path, url: Option<&str>) -> Result<Self> {
+    pub fn open(folder: &Location, url: Option<&str>) -> Result<Self> {
         Ok(match url {
             None => Self::Embedded(Embedded::open(folder)?),
             Some(url) => Self::Shared(Box::new(Shared::open(folder, url)?)),

@@ -1,6 +1,5 @@
 //! The registry in one schema of a PostgreSQL database.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +12,7 @@ use super::tie::Tie;
 use super::{Access, BUSY_TIMEOUT, MIGRATIONS, Parameter, Stamp, dialect, heartbeats, steps_after};
 use crate::error::{Context, Error, Result, refuse};
 use crate::postgres::{Connection, Server, TIMEOUT, within};
+use crate::storage::Location;
 
 const CREATE: &str =
     "CREATE TABLE transom_workspace (id text PRIMARY KEY, format bigint NOT NULL, writes bigint NOT NULL)";
@@ -44,7 +44,7 @@ pub(super) struct Transaction<'a> {
 }
 
 impl Shared {
-    pub(super) fn open(folder: &Path, url: &str) -> Result<Self> {
+    pub(super) fn open(folder: &Location, url: &str) -> Result<Self> {
         let mut registry = Self::at(url)?;
         Tie::check_not_embedded(folder)?;
         let transaction = registry.begin(Access::Read)?;
@@ -89,7 +89,7 @@ impl Shared {
     }
 
     /// Creates or migrates the registry, in a writer's turn, and returns its id.
-    fn set_up(&self, folder: &Path) -> Result<String> {
+    fn set_up(&self, folder: &Location) -> Result<String> {
         let transaction = self.begin(Access::Write)?;
         let found = transaction.find_workspace()?;
         let steps = steps_after(found.as_ref().map_or(0, |(_, format)| *format), self.name())?;
@@ -121,6 +121,11 @@ impl Shared {
     /// It holds no password, and means the same in any working folder.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// The URL without the schema, which [`Self::at`] has put last.
+    pub fn database_url(&self) -> &str {
+        self.url.rsplit_once("schema=").map_or("", |(database, _)| database.trim_end_matches(['?', '&']))
     }
 
     pub fn doubt(&self) -> Doubt {

@@ -1,7 +1,6 @@
 //! Rows split by key hash, in memory while they fit and in an unnamed file after that.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder};
@@ -19,6 +18,7 @@ use crate::error::{Context, Result};
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::runtime::threads;
+use crate::storage::Location;
 use crate::time::Micros;
 use crate::window::Grouping;
 
@@ -46,7 +46,7 @@ pub struct Rows {
 pub struct Buckets {
     count: usize,
     value_types: Vec<DataType>,
-    spill_folder: PathBuf,
+    spill_folder: Location,
     /// One bit per range of key hashes, set where a wanted key falls. Without it, all keys are wanted.
     wanted_hashes: Option<BooleanBuffer>,
     /// How many such sets of buckets share the memory for source rows.
@@ -134,7 +134,7 @@ impl Buckets {
         Ok((rows / ROWS_PER_BUCKET).max(for_threads).clamp(1, MAX_BUCKETS) as usize)
     }
 
-    pub fn new(count: usize, value_types: Vec<DataType>, spill_folder: &Path) -> Self {
+    pub fn new(count: usize, value_types: Vec<DataType>, spill_folder: &Location) -> Self {
         let spill_folder = spill_folder.to_owned();
         let (held, spilled) = Default::default();
         Self { count, value_types, spill_folder, wanted_hashes: None, shares: 1, held, spilled }
@@ -206,7 +206,7 @@ impl Buckets {
             drop(held);
             spilled
                 .add(&self.spill_folder, (0..self.count).map(|bucket| joined(&chunks, bucket)))
-                .context(|| format!("spilling to {}", self.spill_folder.display()))?;
+                .context(|| format!("spilling to {}", self.spill_folder))?;
         }
         Ok(())
     }

@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::{BufWriter, Seek};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::buffer::{Buffer, MutableBuffer};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::storage::Location;
 
 /// Each spill adds one Arrow stream per bucket.
 #[derive(Default)]
@@ -22,8 +22,9 @@ pub struct SpillFile {
 
 impl SpillFile {
     /// Adds the rows of each bucket in turn.
-    pub fn add(&mut self, folder: &Path, buckets: impl Iterator<Item = Result<RecordBatch>>) -> Result<()> {
-        let file = self.file.take().map_or_else(|| tempfile::tempfile_in(folder), Ok)?;
+    pub fn add(&mut self, folder: &Location, buckets: impl Iterator<Item = Result<RecordBatch>>) -> Result<()> {
+        let file =
+            self.file.take().map_or_else(|| Ok(tempfile::tempfile_in(folder.spill_folder()?)?), Ok::<_, Error>)?;
         let mut file = &*self.file.insert(file);
         let (mut starts, mut stream) = (vec![file.stream_position()?], Vec::new());
         let mut sink = BufWriter::with_capacity(1 << 20, file);

@@ -1,6 +1,5 @@
 //! A typed query, as a tree. It is what a lake view's strategy is chosen from, and what DataFusion is given to run.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -14,6 +13,7 @@ use crate::columns::{Frame, RowSource};
 use crate::definition::FullName;
 use crate::error::{Result, refuse};
 use crate::job::Job;
+use crate::storage::Location;
 
 /// Cheap to clone. A common table expression is one subtree, shared by all its uses.
 #[derive(Clone)]
@@ -195,7 +195,7 @@ impl Relation {
     /// `spill_folder`, which exists.
     pub fn run(
         &self,
-        spill_folder: &Path,
+        spill_folder: &Location,
         job: &Job,
         sink: Arc<dyn Fn(RecordBatch) -> Result<()> + Send + Sync>,
     ) -> Result<()> {
@@ -203,7 +203,7 @@ impl Relation {
     }
 
     /// The rows in order: that of `ORDER BY`, or the table's for a query that only filters and transforms one.
-    pub fn collect(&self, spill_folder: &Path, job: &Job) -> Result<Frame> {
+    pub fn collect(&self, spill_folder: &Location, job: &Job) -> Result<Frame> {
         execute::collect(self, spill_folder, job)
     }
 }

@@ -1,6 +1,5 @@
 //! Copies a backfill source into an ingestion table.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StructArray, new_null_array};
@@ -15,10 +14,11 @@ use crate::definition::{FullName, same_name};
 use crate::delta::{RowWriter, Table, Turn};
 use crate::error::{Context, Result, did_you_mean, listed, refuse};
 use crate::job::Job;
+use crate::storage::Location;
 
 /// Does nothing if the table has had the source of that `name` copied in before.
 pub fn copy_history(
-    folder: &Path,
+    folder: &Location,
     layout: &Layout,
     name: &FullName,
     open: impl Fn() -> Result<Arc<dyn RowSource>>,

@@ -1,6 +1,5 @@
 //! Commits a batch's rows and offsets together.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
@@ -13,14 +12,15 @@ use super::{Ingested, Layout, Message, Origin, State};
 use crate::delta::{RowWriter, Table, Turn};
 use crate::error::{Context, Result, refuse};
 use crate::job::Job;
+use crate::storage::Location;
 
 /// More than any one message is decoded to, so that a batch can always be cut small enough.
 const LEAST_BUDGET: usize = 32 << 20;
 
 /// The folders of a stream's two tables.
 pub struct Destination {
-    pub table: PathBuf,
-    pub rejects: PathBuf,
+    pub table: Location,
+    pub rejects: Location,
 }
 
 impl Destination {

@@ -1,11 +1,10 @@
 //! Sets offsets that no message has led to: where a stream starts, and where it goes on after a loss.
 
-use std::path::Path;
-
 use super::{Destination, Offsets, State};
 use crate::delta::{Table, Turn};
 use crate::error::Result;
 use crate::job::Job;
+use crate::storage::Location;
 
 impl Destination {
     pub fn move_offsets(&self, moves: &Offsets, job: &Job) -> Result<()> {
@@ -28,7 +27,7 @@ impl Destination {
     }
 }
 
-fn change(folder: &Path, job: &Job, edit: impl Fn(&mut Offsets)) -> Result<()> {
+fn change(folder: &Location, job: &Job, edit: impl Fn(&mut Offsets)) -> Result<()> {
     loop {
         job.check()?;
         let table = Table::open(folder, None)?;

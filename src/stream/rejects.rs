@@ -1,6 +1,5 @@
 //! The table of messages that did not fit.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -13,6 +12,7 @@ use super::{Message, Origin, State};
 use crate::delta::{RowWriter, Table};
 use crate::error::Result;
 use crate::job::Job;
+use crate::storage::Location;
 use crate::time::{CALENDAR, Micros};
 
 /// With the reason.
@@ -23,7 +23,7 @@ pub fn reject_fields() -> Result<Fields> {
 }
 
 /// The table has offsets of its own, so a batch that is read again after a crash adds nothing to it.
-pub fn record(folder: &Path, ingestion: &Table, rejects: &[Reject], origin: Origin, job: &Job) -> Result<()> {
+pub fn record(folder: &Location, ingestion: &Table, rejects: &[Reject], origin: Origin, job: &Job) -> Result<()> {
     loop {
         job.check()?;
         let table = Table::open(folder, None)?;

@@ -31,7 +31,8 @@ fn failure(error: rusqlite::Error) -> Error {
 impl Seen {
     /// The hashes of all of `table`'s rows.
     pub fn open(table: &Arc<Table>, identity: &Identity, job: &Job) -> Result<Self> {
-        let (path, subject) = (table.folder().join(FILE), format!("{} {}", table.id(), identity.description()));
+        let (path, subject) =
+            (table.folder().local_twin()?.join(FILE), format!("{} {}", table.id(), identity.description()));
         let begin = || -> rusqlite::Result<(Connection, Option<i64>)> {
             let connection = Connection::open(&path)?;
             let kibibytes = (job.memory_limit() / 8).min(MOST_CACHE_BYTES) as i64 / 1024;
@@ -59,7 +60,7 @@ impl Seen {
         let columns: Vec<usize> = (0..table.fields().len()).collect();
         let changes = version.and_then(|version| table.changes_since(version as u64, &columns, false));
         let files: Vec<DataFile> = match changes {
-            Some(changes) if changes.iter().all(|(file, count)| *count > 0 && table.can_read(file)) => {
+            Some(changes) if changes.iter().all(|it| it.1 > 0) && table.can_read(changes.iter().map(|it| &it.0)) => {
                 changes.into_iter().map(|(file, _)| file).collect()
             }
             _ => {

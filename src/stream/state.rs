@@ -1,7 +1,6 @@
 //! The record that a stream's tables keep in a property, and that changes in the same commit as their rows.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use arrow::datatypes::Fields;
 use serde::{Deserialize, Serialize};
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Message, Offsets};
 use crate::delta::{Change, NewFile, Table, read_state};
 use crate::error::Result;
+use crate::storage::Location;
 
 const PROPERTY: &str = "transom.stream";
 const FORMAT: u32 = 1;
@@ -58,7 +58,7 @@ pub fn is_stream_table(table: &Table) -> bool {
 }
 
 /// Makes an empty table in a folder that nobody else knows.
-pub fn create_table(folder: &Path, fields: &Fields) -> Result<()> {
+pub fn create_table(folder: &Location, fields: &Fields) -> Result<()> {
     let state = State { format: FORMAT, offsets: Offsets::new(), backfills: Vec::new(), rejected_from: None };
     let properties = BTreeMap::from([
         (PROPERTY, serde_json::to_string(&state)?),

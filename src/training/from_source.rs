@@ -1,7 +1,6 @@
 //! Computes label rows' values from source rows, with the kernel that materializes them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array, new_null_array};
@@ -18,6 +17,7 @@ use crate::job::Job;
 use crate::runtime::parallel;
 use crate::shuffle::{Buckets, Entities, Rows, SealedBuckets, Selection};
 use crate::source::{EventRead, EventSource, position_or_push, read_together};
+use crate::storage::Location;
 use crate::time::Micros;
 use crate::window::{Measure, Questions, Shape, Timeline, evaluate};
 
@@ -51,7 +51,7 @@ struct Planned<'a> {
 type Answers = (Vec<u32>, Vec<ArrayRef>);
 
 /// For each computation, one column per feature. Their sources are on one table, which is read once.
-pub fn compute(computations: &[Computation], spill_folder: &Path, job: &Job) -> Result<Vec<Vec<ArrayRef>>> {
+pub fn compute(computations: &[Computation], spill_folder: &Location, job: &Job) -> Result<Vec<Vec<ArrayRef>>> {
     let shares = computations.len();
     let planned = computations
         .iter()
@@ -73,7 +73,7 @@ pub fn compute(computations: &[Computation], spill_folder: &Path, job: &Job) -> 
 }
 
 impl<'a> Planned<'a> {
-    fn new(computation: &'a Computation, spill_folder: &Path, job: &Job) -> Result<Self> {
+    fn new(computation: &'a Computation, spill_folder: &Location, job: &Job) -> Result<Self> {
         let Computation { source, labels, features } = computation;
         let mut columns = Vec::new();
         let input = |wanted: &Wanted| Ok(position_or_push(&mut columns, source.bind(wanted.feature)?.0));

@@ -1,7 +1,6 @@
 //! The keys and times at which `compute_features` reports.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
@@ -16,11 +15,12 @@ use crate::error::{Result, refuse};
 use crate::job::Job;
 use crate::materialize::rows_of;
 use crate::source::EventSource;
+use crate::storage::Location;
 use crate::time::Micros;
 
 /// Distinct keys and times in `bounds`, in order: the offline table's rows for fixed windows, and the source's for
 /// the others.
-pub fn keys_and_times(graph: &Graph, bounds: Range<Micros>, spill_folder: &Path, job: &Job) -> Result<Frame> {
+pub fn keys_and_times(graph: &Graph, bounds: Range<Micros>, spill_folder: &Location, job: &Job) -> Result<Frame> {
     let mut groups: Vec<(&EventSource, Vec<TableFeature>)> = Vec::new();
     let shares_rows = |a: &TableFeature, b: &TableFeature| {
         a.rows == b.rows

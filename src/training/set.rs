@@ -1,7 +1,6 @@
 //! A label frame with features bound to it, at the table versions that it was made on.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
@@ -22,6 +21,7 @@ use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::materialize::assess;
 use crate::source::position_or_push;
+use crate::storage::Location;
 
 pub struct TrainingSet {
     frame: Frame,
@@ -35,7 +35,7 @@ pub struct TrainingSet {
     added: Vec<usize>,
     label_columns: Vec<String>,
     interpreter: Arc<dyn Interpreter>,
-    spill_folder: PathBuf,
+    spill_folder: Location,
 }
 
 pub struct Shaping<'a> {
@@ -52,7 +52,7 @@ impl TrainingSet {
         mut graph: Graph,
         shaping: Shaping,
         interpreter: Arc<dyn Interpreter>,
-        spill_folder: PathBuf,
+        spill_folder: Location,
     ) -> Result<Self> {
         let frame = frame.without_index()?;
         let fields = frame.schema.fields();
@@ -178,7 +178,12 @@ impl TrainingSet {
             let waits = feature.window.waits_to_fill() && rows.count_set_bits() > 0;
             let emitting = feature.window.emitting(if waits { earliest()? } else { None });
             let wanted = Wanted { feature, output: output(node), rows: &rows & &rows_at(labels, feature, &emitting) };
-            by_table.entry(source.rows.table.folder()).or_default().entry(*position).or_default().push((node, wanted));
+            by_table
+                .entry(source.rows.table.folder().as_path())
+                .or_default()
+                .entry(*position)
+                .or_default()
+                .push((node, wanted));
         }
         let mut values = BTreeMap::new();
         let job = &job.part(1.0 / by_table.len().max(1) as f64);
@@ -202,7 +207,7 @@ impl TrainingSet {
         for (_, Lookup { feature, source, stored }) in lookups {
             if let Some(stored) = stored.as_ref().filter(|stored| !stored.reads_stale) {
                 by_table
-                    .entry(stored.table.folder())
+                    .entry(stored.table.folder().as_path())
                     .or_insert((&stored.state, *source, Vec::new()))
                     .2
                     .push(feature.clone());
@@ -228,7 +233,7 @@ impl TrainingSet {
             if let Some((stored, rows)) =
                 stored.as_ref().zip(stored_rows.get(&node)).filter(|(_, rows)| rows.count_set_bits() > 0)
             {
-                let (nodes, reads) = by_table.entry((stored.table.folder(), *source)).or_default();
+                let (nodes, reads) = by_table.entry((stored.table.folder().as_path(), *source)).or_default();
                 nodes.push(node);
                 reads.push(StoredRead { feature, stored, output: self.graph.nodes[node].field.data_type(), rows });
             }

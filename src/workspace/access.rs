@@ -12,6 +12,7 @@ use crate::definition::SecurableKind::{self as Kind, Catalog, Function, Schema, 
 use crate::definition::{Feature, FullName, Meaning, Privilege, Securable, Stream, TableSource};
 use crate::error::{Error, Result};
 use crate::registry::{Materialization, Operation, Session};
+use crate::storage::Location;
 
 #[derive(Clone, Copy)]
 pub(super) enum Action<'a> {
@@ -26,7 +27,7 @@ pub(super) enum Action<'a> {
     Read(&'a FullName),
     Write(&'a FullName),
     /// Take the files at a canonical path for the table of this name, in the workspace in the last folder.
-    TakeFiles(&'a Path, &'a FullName, &'a Path),
+    TakeFiles(&'a Location, &'a FullName, &'a Location),
     ReadSource(&'a TableSource),
     GetFeature(&'a FullName),
     /// Build another feature on these.
@@ -238,15 +239,17 @@ impl<'a> Access<'a> {
     }
 
     /// A second name for another's files would outlast any REVOKE.
-    fn need_files(&self, path: &Path, name: &FullName, workspace: &Path) -> Result<()> {
+    fn need_files(&self, path: &Location, name: &FullName, workspace: &Location) -> Result<()> {
+        let path = path.as_path();
         let overlaps = |folder: &Path| folder.starts_with(path) || path.starts_with(folder);
         let (mut is_own, mut is_foreign) = (false, false);
         for table in self.session.tables()? {
-            let folder = workspace.join(&table.location);
-            is_own |= table.owner == self.principal && path.starts_with(&folder);
-            is_foreign |= table.owner != self.principal && overlaps(&folder);
+            let folder = workspace.join_recorded(&table.location, &Default::default());
+            let folder = folder.as_path();
+            is_own |= table.owner == self.principal && path.starts_with(folder);
+            is_foreign |= table.owner != self.principal && overlaps(folder);
         }
-        match is_foreign || (overlaps(workspace) && !is_own) {
+        match is_foreign || (overlaps(workspace.as_path()) && !is_own) {
             true => {
                 self.administer_because(&format!("the files for `{name}` are the workspace's or another's table's"))
             }

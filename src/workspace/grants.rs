@@ -42,7 +42,8 @@ impl Workspace {
     pub(super) fn recognize_lone_user(&mut self) -> Result<()> {
         // SAFETY: the call has no arguments and cannot fail.
         if self.settings.is_principal_implied
-            && self.folder.metadata()?.uid() == unsafe { libc::geteuid() }
+            && let Some(folder) = self.folder.local()
+            && folder.metadata()?.uid() == unsafe { libc::geteuid() }
             && let [creator] = &self.registry.read(|session| session.grants())?[..]
         {
             self.settings.principal = creator.principal.clone();

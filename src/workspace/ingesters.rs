@@ -1,17 +1,16 @@
 //! What a server needs to ingest the Kafka streams.
 
-use std::path::{Path, PathBuf};
-
 use super::Workspace;
 use crate::definition::Stream;
 use crate::delta::Turn;
 use crate::error::{Result, refuse};
 use crate::job::Job;
+use crate::storage::Location;
 use crate::stream::Offsets;
 
 impl Workspace {
     /// Each with its table's folder, which tells it from a stream that is made again with a new table.
-    pub(crate) fn kafka_streams(&self) -> Result<Vec<(Stream, PathBuf)>> {
+    pub(crate) fn kafka_streams(&self) -> Result<Vec<(Stream, Location)>> {
         self.registry.read(|session| {
             let mut streams = Vec::new();
             for stream in session.streams()?.into_iter().filter(|stream| stream.source_config.is_some()) {
@@ -23,16 +22,16 @@ impl Workspace {
     }
 
     /// A position in Kafka holds only for the table that it was taken from.
-    pub(crate) fn check_ingestion_folder(&self, stream: &Stream, folder: &Path) -> Result<()> {
-        if self.destination(stream)?.table != folder {
+    pub(crate) fn check_ingestion_folder(&self, stream: &Stream, folder: &Location) -> Result<()> {
+        if self.destination(stream)?.table != *folder {
             refuse!("stream `{}` has been made again with a new table", stream.name);
         }
         Ok(())
     }
 
     /// The turn to read Kafka into the table in `folder`, unless another has it.
-    pub(crate) fn ingestion_turn(&self, folder: &Path) -> Result<Option<Turn>> {
-        Turn::take(&folder.join("_transom_ingester"))
+    pub(crate) fn ingestion_turn(&self, folder: &Location) -> Result<Option<Turn>> {
+        Turn::take(&folder.local_twin()?.join("_transom_ingester"))
     }
 
     /// Commits `moves` with no rows, whether they go forward or back.

@@ -45,6 +45,7 @@ use crate::online::{OnlinePlan, Store};
 use crate::registry::Registry;
 use crate::runtime::default_memory_limit;
 use crate::source::SourceVersion;
+use crate::storage::{Location, StorageOptions};
 use crate::time::Micros;
 
 #[derive(Clone, Default)]
@@ -54,10 +55,12 @@ pub struct Settings {
     pub is_principal_implied: bool,
     /// The URL of a shared registry. By default the registry is in the folder.
     pub registry: Option<String>,
+    pub storage: Arc<StorageOptions>,
     /// In bytes. By default, half of what the machine or its cgroup allows.
     pub memory_limit: Option<usize>,
     /// A program and its first arguments. Given a workspace's folder and an operation's id as two more, it calls
-    /// [`Workspace::run_backfill`]. A shared registry's URL is in its `TRANSOM_REGISTRY`.
+    /// [`Workspace::run_backfill`]. A shared registry's URL is in its `TRANSOM_REGISTRY`, and `storage` in its
+    /// `TRANSOM_WORKER_STORAGE`, as JSON.
     pub worker_command: Vec<OsString>,
     /// Put first on the worker's `PYTHONPATH`, so that it imports the same copy of the package as its caller.
     pub package_folder: Option<PathBuf>,
@@ -66,7 +69,9 @@ pub struct Settings {
 
 /// A folder that holds a registry and managed tables. Any number of processes and threads may use one at once.
 pub struct Workspace {
-    folder: PathBuf,
+    folder: Location,
+    /// For workers' logs, on this machine.
+    operations: PathBuf,
     registry: Registry,
     settings: Settings,
     memory_limit: usize,
@@ -81,35 +86,39 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// Opens the workspace in `folder`, and creates it if there is none.
+    /// Opens the workspace in `folder`, a path or a URL, and creates it if there is none.
     pub fn open(folder: &Path, settings: Settings) -> Result<Self> {
         if settings.memory_limit == Some(0) {
             refuse!("memory_limit is a number of bytes, and must be greater than zero");
         }
         check_principal(&settings.principal)?;
-        // Only the scheme is repeated, since the rest might hold a password.
-        if let Some((scheme, _)) = folder.to_string_lossy().split_once("://").filter(|(start, _)| !start.contains('/'))
-        {
-            refuse!(
-                "workspace must be a folder, not a URL ({scheme}://...). To share one, put it on a network file system \
-                 and give `registry=\"postgresql://...\"`"
-            );
+        let folder = Location::parse(folder, &settings.storage).context(|| "workspace")?;
+        if folder.local().is_some_and(Path::is_file) {
+            refuse!("workspace {folder} is a file, and must be a folder");
         }
-        if folder.is_file() {
-            refuse!("workspace {} is a file, and must be a folder", folder.display());
-        }
-        let subject = || format!("opening the workspace {}", folder.display());
-        let registry = Registry::open(folder, settings.registry.as_deref()).context(subject)?;
-        let folder = folder.canonicalize().context(subject)?;
+        let subject = || format!("opening the workspace {folder}");
+        let registry = Registry::open(&folder, settings.registry.as_deref()).context(subject)?;
+        let folder = folder.canonical();
+        let operations = folder.local_twin()?.join("operations");
         let memory_limit = settings.memory_limit.unwrap_or_else(default_memory_limit);
         let (stores, plans, endpoints, token_hashes, failed_states) = Default::default();
-        let mut workspace =
-            Self { folder, registry, settings, memory_limit, stores, plans, endpoints, token_hashes, failed_states };
+        let mut workspace = Self {
+            folder,
+            operations,
+            registry,
+            settings,
+            memory_limit,
+            stores,
+            plans,
+            endpoints,
+            token_hashes,
+            failed_states,
+        };
         workspace.record_creator()?;
         workspace.recognize_lone_user().map(|()| workspace)
     }
 
-    pub fn folder(&self) -> &Path {
+    pub fn folder(&self) -> &Location {
         &self.folder
     }
 

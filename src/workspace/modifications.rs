@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
@@ -17,6 +16,7 @@ use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::registry::{TableKind, TableRecord};
 use crate::sql::{Assignment, Contents, CreateTable, Insert, Modification, Relation};
+use crate::storage::Location;
 
 const AFFECTED: &str = "num_affected_rows";
 
@@ -40,7 +40,7 @@ impl<'a> Reading<'a> {
         self.workspace.authorize(Action::Read(name))?;
         // A folder may be registered under a second name.
         let folder = self.workspace.folder_of(&self.workspace.registry.read(|session| session.table(name))?);
-        let rows = match self.target.as_ref().filter(|target| target.folder() == folder) {
+        let rows = match self.target.as_ref().filter(|target| *target.folder() == folder) {
             Some(target) => {
                 self.reads_target.set(true);
                 target.rows_of(target.files()?.to_vec())
@@ -166,7 +166,13 @@ impl Workspace {
     }
 
     /// Returns false if the query read `base`, and that has changed meanwhile.
-    fn fill_table(&self, create: &CreateTable, folder: &Path, mut base: Option<Arc<Table>>, job: &Job) -> Result<bool> {
+    fn fill_table(
+        &self,
+        create: &CreateTable,
+        folder: &Location,
+        mut base: Option<Arc<Table>>,
+        job: &Job,
+    ) -> Result<bool> {
         base.as_ref().map_or(Ok(()), |base| base.check_writable(true))?;
         let reading = Reading::new(self, base.clone());
         let new_writer = |fields| RowWriter::new(folder, fields, &create.partition_by).map(Arc::new);

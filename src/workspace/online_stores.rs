@@ -1,6 +1,5 @@
 //! Online stores, and publishing to them.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use uuid::Uuid;
@@ -14,7 +13,8 @@ use crate::job::Job;
 use crate::live::Effort;
 use crate::materialize::{Current, Summary};
 use crate::online::{OnlineTable, Publication, Store, open_store};
-use crate::registry::{Session, Shared, StoreRecord, TableRecord};
+use crate::registry::{Session, StoreRecord, TableRecord};
+use crate::storage::Location;
 
 /// An online table, and the features that it should hold.
 pub(super) type Outlet = (OnlineTable, Vec<TableFeature>);
@@ -35,8 +35,7 @@ impl Workspace {
             store: store.clone(),
             owner: self.settings.principal.clone(),
         };
-        let opened =
-            open_store(&record.id, store.url.as_deref(), &self.folder, self.registry.shared().map(Shared::id))?;
+        let opened = open_store(&record.id, store.url.as_deref(), &self.folder, self.registry.shared())?;
         if store.url.is_some() && self.registry.read(existing)?.is_none() {
             opened.prepare().context(|| format!("online store `{}`", store.name))?;
         }
@@ -73,12 +72,7 @@ impl Workspace {
         let mut stores = self.stores.lock();
         let store: Arc<dyn Store> = match stores.get(&record.id) {
             Some(store) => store.clone(),
-            None => open_store(
-                &record.id,
-                record.store.url.as_deref(),
-                &self.folder,
-                self.registry.shared().map(Shared::id),
-            )?,
+            None => open_store(&record.id, record.store.url.as_deref(), &self.folder, self.registry.shared())?,
         };
         stores.insert(record.id, store.clone());
         let id = table.location.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -125,7 +119,7 @@ impl Workspace {
     }
 
     /// `folder` is the materialized table's.
-    pub(super) fn publish_to(&self, outlet: &Outlet, folder: &Path, job: &Job) -> Result<bool> {
+    pub(super) fn publish_to(&self, outlet: &Outlet, folder: &Location, job: &Job) -> Result<bool> {
         match outlet.1[0].stream() {
             Some(_) => Ok(self.update_state(outlet, Effort::Follow, job)?.strategy != RefreshStrategy::NoRefresh),
             None => publish_values(outlet, &Table::open(folder, None)?, job),

@@ -12,12 +12,12 @@ use super::access::Action;
 use crate::columns::{Frame, RowSource};
 use crate::definition::{FullName, SecurableKind};
 use crate::delta::UPKEEP_INTERVAL;
-use crate::delta::{ParquetFolder, Table, WriteMode, has_delta_log, read_parquet, sync_folder, write_rows};
+use crate::delta::{ParquetFolder, Table, WriteMode, has_delta_log, read_parquet, write_rows};
 use crate::error::{Context, Error, Result, refuse};
 use crate::job::Job;
 use crate::online::OnlineTable;
 use crate::registry::{Doubt, Shared, TableKind, TableRecord};
-use crate::time::age_of;
+use crate::storage::Location;
 
 pub(super) const TABLES_FOLDER: &str = "tables";
 /// Marks a folder whose table has never been in the registry.
@@ -32,7 +32,7 @@ pub enum TableRows {
 /// The folder of a table that the registry does not name yet. It is removed unless it is kept.
 pub(super) struct NewTable {
     pub record: TableRecord,
-    pub folder: PathBuf,
+    pub folder: Location,
     /// Where it has been published.
     pub online: Option<OnlineTable>,
     is_kept: bool,
@@ -43,7 +43,7 @@ impl NewTable {
     pub fn keep(&mut self) {
         self.is_kept = true;
         // The marker is believed only of a folder that the registry does not name.
-        let _ = std::fs::remove_file(self.folder.join(UNFINISHED));
+        let _ = self.folder.join(UNFINISHED).remove();
     }
 }
 
@@ -52,7 +52,7 @@ impl Drop for NewTable {
         // If the registry may name it after all, upkeep decides later.
         if !self.is_kept && !self.doubt.as_ref().is_some_and(Doubt::has_arisen) {
             // A folder left behind is no table of the workspace.
-            let _ = std::fs::remove_dir_all(&self.folder);
+            let _ = self.folder.remove_folder();
             let _ = self.online.as_ref().map(|online| online.store.remove(&online.id));
         }
     }
@@ -66,35 +66,32 @@ impl Workspace {
         let doubt = self.registry.shared().map(Shared::doubt);
         let table = NewTable { folder: self.folder_of(&record), record, online: None, is_kept: false, doubt };
         let create = || {
-            std::fs::create_dir_all(&table.folder)?;
-            std::fs::File::create(table.folder.join(UNFINISHED))?;
-            table.folder.ancestors().skip(1).take(2).try_for_each(sync_folder)
+            table.folder.create_folder()?;
+            table.folder.join(UNFINISHED).write(&[])
         };
-        create().context(|| format!("creating {}", table.folder.display()))?;
+        create().context(|| format!("creating {}", table.folder))?;
         Ok(table)
     }
 
     /// Removes the folders of first runs and first writes that were killed long ago.
     pub(super) fn remove_abandoned_tables(&self) -> Result<()> {
-        let named: Vec<PathBuf> =
+        let named: Vec<Location> =
             self.registry.read(|session| session.tables())?.iter().map(|table| self.folder_of(table)).collect();
-        for folder in std::fs::read_dir(self.folder.join(TABLES_FOLDER))?.flatten().map(|entry| entry.path()) {
-            if !named.contains(&folder) && age_of(&folder.join(UNFINISHED)).is_some_and(|age| age > ABANDONED_AFTER) {
-                std::fs::remove_dir_all(folder)?;
+        for folder in self.folder.join(TABLES_FOLDER).list()?.into_iter().map(|entry| entry.location) {
+            if !named.contains(&folder) && folder.join(UNFINISHED).stat()?.is_some_and(|it| it.age() > ABANDONED_AFTER)
+            {
+                folder.remove_folder()?;
             }
         }
         Ok(())
     }
 
-    pub(super) fn folder_of(&self, table: &TableRecord) -> PathBuf {
-        self.folder.join(&table.location)
+    pub(super) fn folder_of(&self, table: &TableRecord) -> Location {
+        self.folder.join_recorded(&table.location, &self.settings.storage)
     }
 
     pub(super) fn remove_folder(&self, table: &TableRecord) -> Result<()> {
-        match std::fs::remove_dir_all(self.folder_of(table)) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
-            _ => Ok(()),
-        }
+        self.folder_of(table).remove_folder()
     }
 
     pub(super) fn open_table(&self, name: &FullName, version: Option<u64>) -> Result<Table> {
@@ -144,8 +141,9 @@ impl Workspace {
         let mut rows = match rows {
             TableRows::Stream(rows) => rows,
             TableRows::Parquet(path) => {
-                self.authorize(Action::TakeFiles(&path.canonicalize().unwrap_or(path.clone()), &name, &self.folder))?;
-                read_parquet(&path)?
+                let file = Location::parse(&path, &self.settings.storage)?;
+                self.authorize(Action::TakeFiles(&file.clone().canonical(), &name, &self.folder))?;
+                read_parquet(&file)?
             }
         };
         let subject = || format!("writing table `{name}`");
@@ -229,33 +227,25 @@ impl Workspace {
         })
     }
 
-    /// Gives a name to the Delta table or the folder of Parquet files at `location`, a path or a `file:` URL.
+    /// Gives a name to the Delta table or the folder of Parquet files at `location`, a path or a URL.
     pub fn register_table(&self, name: &str, location: &Path) -> Result<()> {
         let name = FullName::parse(&name.to_lowercase())?;
-        let url = location.to_str().filter(|text| text.contains("://")).and_then(|text| url::Url::parse(text).ok());
-        let folder = match url {
-            Some(url) if let Ok(path) = url.to_file_path() => path,
-            // The URL is not repeated, since it may hold a password.
-            Some(url) => {
-                refuse!("table `{name}` must be on this machine: `{}://` locations cannot be read", url.scheme())
-            }
-            None => location.to_owned(),
-        };
-        let folder = folder.canonicalize().unwrap_or(folder);
+        let folder =
+            Location::parse(location, &self.settings.storage).context(|| format!("table `{name}`"))?.canonical();
         self.authorize(Action::Create(SecurableKind::Table, &name))?;
         self.authorize(Action::TakeFiles(&folder, &name, &self.folder))?;
-        let kind = match has_delta_log(&folder) {
+        let kind = match has_delta_log(&folder).context(|| format!("table `{name}`"))? {
             true => Table::open(&folder, None).and_then(|table| table.files().map(|_| TableKind::Registered)),
             false => ParquetFolder::open(&folder).map(|_| TableKind::Parquet),
         };
         let kind = kind.context(|| format!("table `{name}`"))?;
-        let location = folder.strip_prefix(&self.folder).unwrap_or(&folder).to_owned();
+        let location = folder.as_path().strip_prefix(self.folder.as_path()).unwrap_or(folder.as_path()).to_owned();
         let table = TableRecord { name, kind, location, owner: self.settings.principal.clone() };
         match self.insert_table_unless_taken(&table)? {
             Some(existing) if existing.location != table.location => Err(Error::AlreadyExists(format!(
                 "table `{}` exists at {}; choose another name",
                 table.name,
-                self.folder_of(&existing).display()
+                self.folder_of(&existing)
             ))),
             Some(existing) if (existing.kind == TableKind::Parquet) != (kind == TableKind::Parquet) => {
                 Err(Error::AlreadyExists(format!(
@@ -286,7 +276,7 @@ impl Workspace {
         table.read(job).context(|| format!("table `{name}`"))
     }
 
-    pub fn table_location(&self, name: &str) -> Result<PathBuf> {
+    pub fn table_location(&self, name: &str) -> Result<Location> {
         let name = FullName::parse(name)?;
         self.authorize(Action::Read(&name))?;
         Ok(self.folder_of(&self.registry.read(|session| session.table(&name))?))

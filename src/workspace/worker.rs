@@ -19,13 +19,13 @@ use crate::time::in_calendar;
 
 impl Workspace {
     pub(super) fn lease(&self, id: &str) -> Lease<'_> {
-        Lease::new(&self.folder.join("operations"), id, self.registry.shared())
+        Lease::new(&self.operations, id, self.registry.shared())
     }
 
     pub(super) fn start_worker(&self, operation: Operation, log: File) -> Result<BackfillStatus> {
         let mut words = self.settings.worker_command.iter();
         let mut command = Command::new(words.next().cloned().unwrap_or_default());
-        command.args(words).arg(&self.folder).arg(&operation.id);
+        command.args(words).arg(self.folder.as_path()).arg(&operation.id);
         let inherited = std::env::var_os("PYTHONPATH").unwrap_or_default();
         let inherited = std::env::split_paths(&inherited).flat_map(std::path::absolute);
         if let Ok(search_path) = std::env::join_paths(self.settings.package_folder.iter().cloned().chain(inherited)) {
@@ -36,7 +36,8 @@ impl Workspace {
             None => command.env_remove("TRANSOM_REGISTRY"),
         };
         // Not the caller's folder, where a file could shadow a module that the worker imports.
-        command.current_dir(self.folder.join("operations"));
+        command.current_dir(&self.operations);
+        command.env("TRANSOM_WORKER_STORAGE", serde_json::to_string(&self.settings.storage)?);
         match self.lease(&operation.id).start_worker(command, log) {
             Ok(()) => Ok(operation.status),
             Err(error) => {

@@ -8,7 +8,6 @@ mod reader;
 mod secrets;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
@@ -22,6 +21,7 @@ use super::{log, pause, spawn};
 use crate::definition::Stream;
 use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
+use crate::storage::Location;
 use crate::time::real_now;
 use crate::workspace::Workspace;
 
@@ -77,7 +77,7 @@ struct Ingester<'a> {
     workspace: &'a Workspace,
     stream: Stream,
     /// The ingestion table's, which tells this stream from one made again under its name.
-    folder: PathBuf,
+    folder: Location,
     job: Job,
     counts: Arc<Mutex<Counts>>,
     troubles: Troubles,

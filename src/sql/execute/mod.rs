@@ -16,7 +16,6 @@ mod window_call;
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +40,7 @@ use crate::columns::{Frame, batch_of};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::runtime::{STACK_BYTES, threads};
+use crate::storage::Location;
 
 /// Below this, starting threads and sharing rows among them costs more than it saves.
 const ROWS_FOR_THREADS: u64 = 100_000;
@@ -67,13 +67,14 @@ impl From<Error> for DataFusionError {
 }
 
 impl Executor {
-    fn new(relation: &Relation, spill_folder: &Path, job: &Job) -> Result<Self> {
+    fn new(relation: &Relation, spill_folder: &Location, job: &Job) -> Result<Self> {
         let memory = job.memory_limit().max(THREAD_BYTES);
         let partitions =
             if relation.most_rows() < ROWS_FOR_THREADS { 1 } else { threads()?.min(memory / THREAD_BYTES) };
         let mut builder = if partitions == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
         let runtime = builder.worker_threads(partitions).thread_stack_size(STACK_BYTES).enable_time().build()?;
-        leftovers::remove_leftovers(spill_folder);
+        let spill_folder = spill_folder.spill_folder()?;
+        leftovers::remove_leftovers(&spill_folder);
         let environment = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(Pool::new(memory)))
             .with_max_spill_merge_fan_in((memory / partitions / MERGED_FILE_BYTES).clamp(4, 64))
@@ -140,14 +141,14 @@ impl Executor {
 
 pub fn run(
     relation: &Relation,
-    spill_folder: &Path,
+    spill_folder: &Location,
     job: &Job,
     sink: Arc<dyn Fn(RecordBatch) -> Result<()> + Send + Sync>,
 ) -> Result<()> {
     Executor::new(relation, spill_folder, job)?.drain(relation, false, move |_, batch| sink(batch))
 }
 
-pub fn collect(relation: &Relation, spill_folder: &Path, job: &Job) -> Result<Frame> {
+pub fn collect(relation: &Relation, spill_folder: &Location, job: &Job) -> Result<Frame> {
     let found = Arc::new(Mutex::new(Vec::new()));
     let shared = found.clone();
     Executor::new(relation, spill_folder, job)?.drain(relation, true, move |partition, batch| {

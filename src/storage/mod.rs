@@ -1,0 +1,54 @@
+//! Files on this machine or in object storage, behind one synchronous interface.
+
+mod bucket;
+mod draft;
+mod errors;
+mod local;
+mod location;
+mod network;
+mod objects;
+mod options;
+mod reader;
+mod scratch;
+
+use std::time::{Duration, SystemTime};
+
+pub use draft::Draft;
+pub use local::sync_folder;
+pub use location::Location;
+pub use network::Network;
+pub use options::StorageOptions;
+pub use reader::Reader;
+
+use crate::error::Error;
+
+#[derive(Clone, PartialEq)]
+pub struct Stat {
+    pub is_folder: bool,
+    pub bytes: u64,
+    modified: SystemTime,
+    /// Differs once another file has taken the name.
+    identity: String,
+}
+
+impl Stat {
+    /// How long ago the file was last changed, by the machine's clock.
+    pub fn age(&self) -> Duration {
+        self.modified.elapsed().unwrap_or_default()
+    }
+}
+
+pub struct Entry {
+    pub name: String,
+    pub location: Location,
+    /// `None` for a broken link, or a file that has just gone.
+    pub stat: Option<Stat>,
+}
+
+/// How an attempt to make a file under a name that must be free has ended, unless it surely failed.
+pub enum Created {
+    Yes,
+    Taken,
+    /// It may be there, now or later.
+    Unknown(Error),
+}
