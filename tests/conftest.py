@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import shutil
 import uuid
 from fnmatch import fnmatch
 
@@ -8,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("postgres", "processes", "support")
 
 from processes import kill, workers  # noqa: E402
+from s3 import running_minio  # noqa: E402
 from support import PEAK, SCHEMA, SPEND, Workspace, daily_events, full_name  # noqa: E402
 
 from postgres import find_programs, running_server  # noqa: E402
@@ -45,8 +47,10 @@ ON_BOTH_REGISTRIES = [
 
 
 def pytest_configure():
-    """No fixture of any scope can reach the developer's registry."""
-    os.environ.pop("TRANSOM_REGISTRY", None)
+    """No fixture of any scope can reach the developer's registry or cloud account."""
+    for name in list(os.environ):
+        if name.startswith(("TRANSOM_REGISTRY", "AWS_", "AZURE_", "GOOGLE_")):
+            del os.environ[name]
 
 
 def pytest_generate_tests(metafunc):
@@ -117,10 +121,20 @@ def postgres():
     """A server for each pytest process, started by the first test that needs it."""
     programs = find_programs()
     if programs is None:
-        stop = pytest.fail if os.environ.get("TRANSOM_REQUIRE_POSTGRES") else pytest.skip
+        stop = pytest.fail if os.environ.get("TRANSOM_REQUIRE_SERVERS") else pytest.skip
         stop("PostgreSQL or openssl is not installed")
     with running_server(programs) as database:
         yield database
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """As `postgres`, for object storage."""
+    program = shutil.which("minio")
+    if program is None:
+        (pytest.fail if os.environ.get("TRANSOM_REQUIRE_SERVERS") else pytest.skip)("MinIO is not installed")
+    with running_minio(program) as server:
+        yield server
 
 
 class OnlineWorkspace(Workspace):

@@ -4,7 +4,6 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
 
-from processes import wait_until
+from processes import free_port, wait_until
 
 USER = "transom"
 
@@ -40,11 +39,6 @@ def make_certificate(folder, name, *options):
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key"]
     _run("openssl", "req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.crt", *options, cwd=folder)
     return folder / f"{name}.crt"
-
-
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @dataclass(frozen=True)
@@ -101,7 +95,7 @@ def _start(programs, folder, account):
     command = [programs / "postgres", "-D", "data", *(f"--{name}={value}" for name, value in settings.items())]
     log = folder / "log"
     # Another process may take the port first, so readiness is read from the log and not by connecting.
-    for port in (_free_port() for _ in range(3)):
+    for port in (free_port() for _ in range(3)):
         with log.open("w") as output:
             options = {"cwd": folder, "env": _environment(), "stdout": output, "stderr": output}
             server = subprocess.Popen([*command, f"--port={port}"], **options, **account)

@@ -154,7 +154,7 @@ class Workspace:
     """A client with a settable clock, one source table, and the features last materialized from it."""
 
     def __init__(self, folder, *, now=None, **options):
-        self.folder = Path(folder)
+        self.folder = folder if "://" in str(folder) else Path(folder)
         self.clock = Clock(day(30) if now is None else now)
         self.fe = FeatureEngineeringClient(str(folder), clock=self.clock, **options)
         self.rows = []
@@ -224,7 +224,8 @@ class Workspace:
         return self.fe.get_backfill(operation_name=status.operation_name)
 
     def materialization(self, feature=None):
-        (found,) = self.fe.list_materialized_features(feature_name=full_name(feature or self.features[0]))
+        twins = self.fe.list_materialized_features(feature_name=full_name(feature or self.features[0]))
+        (found,) = [twin for twin in twins if len(twins) == 1 or not twin.is_online]
         return found
 
     def offline_location(self):

@@ -1,6 +1,5 @@
 """The Rust core. Definitions, requests and reports cross as JSON text; `stream` is an Arrow stream capsule."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
