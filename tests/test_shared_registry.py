@@ -1,5 +1,6 @@
 """What is particular to a registry in PostgreSQL. `ON_BOTH_REGISTRIES` in conftest.py names the tests of the rest."""
 
+import random
 import select
 import shutil
 import socket
@@ -65,6 +66,8 @@ def test_bad_locations_are_refused_without_repeating_a_password(postgres, tmp_pa
         ("s3://key:hunter2@bucket/features", "", "not a URL"),
         ("new", postgres.url().replace("@", ":hunter2@"), "PGPASSWORD"),
         ("new", postgres.url(password="hunter2"), "PGPASSWORD"),
+        ("new", postgres.url() + "&password=hunter2", "PGPASSWORD"),
+        ("new", postgres.url(sslmode="require") + ";Password=hunter2", "PGPASSWORD"),
         ("new", postgres.url(schema='a"b'), "schema"),
         ("new", "registry.db", "postgresql://"),
     ]:
@@ -104,6 +107,54 @@ def test_names_sort_by_their_bytes_in_any_database(postgres, schema, tmp_path):
     for name in names:
         ws.create(SPEND, name=name)
     assert [feature.name.rpartition(".")[2] for feature in ws.fe.list_features(**SCHEMA)] == sorted(names)
+
+
+def test_odd_text_finds_only_itself(ws):
+    names = ["$1", "a%", "a'b", "a?b", "a_", "ab", "é"]
+    for name in reversed(names):
+        ws.fe.create_online_store(name=name)
+    assert stores(ws.fe) == [ws.fe.get_online_store(name=name.upper()).name for name in names] == names
+    assert ws.fe.get_online_store(name="ab\0") is None
+    with raises_naming(NotFound, "no online store"):
+        ws.fe.delete_online_store(name="ab\0")
+    with raises_naming(NotFound, "no backfill"):
+        ws.fe.get_backfill(operation_name="operations/\0")
+
+
+def test_a_name_too_long_for_an_index_is_refused(ws):
+    rng = random.Random(1)
+    name = ".".join("".join(chr(rng.randrange(0x20000, 0x2A000)) for _ in range(255)) for _ in range(3))
+    with raises_naming(InvalidParameterValue, "too long", "2,700 bytes"):
+        ws.fe.write_table(name, frame(daily_events([0])))
+    assert not files(ws.folder / "tables")
+
+
+def test_a_database_that_cannot_hold_all_text_is_refused(postgres, schema, tmp_path):
+    postgres.sql(f"CREATE DATABASE {schema} TEMPLATE template0 ENCODING 'LATIN1'")
+    with raises_naming(InvalidParameterValue, "LATIN1", "UTF8"):
+        FeatureEngineeringClient(tmp_path / "new", registry=replace(postgres, name=schema).url())
+    assert not files(tmp_path)
+
+
+def test_a_server_named_by_options_is_named_so_in_errors(postgres, tmp_path):
+    url = f"postgresql:///absent?user=transom&host=127.0.0.1&port={postgres.port}"
+    with raises_naming(OperationFailed, f"127.0.0.1:{postgres.port}", "absent"):
+        FeatureEngineeringClient(tmp_path / "new", registry=url)
+
+
+def test_racing_openers_migrate_once_and_colleagues_keep_their_access(loaded, postgres, registry, schema):
+    role, theirs = f'"A {schema}"', registry.replace("transom@", f"A%20{schema}@")
+    postgres.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{postgres.password}'")
+    with raises_naming(OperationFailed, f"permission denied for schema {schema}"):
+        Workspace(loaded.folder, registry=theirs)
+    postgres.sql(f"GRANT USAGE ON SCHEMA {schema} TO {role}")
+    postgres.sql(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {role}")
+    postgres.sql(f"GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO PUBLIC")
+    postgres.sql(f"DROP TABLE {schema}.grants, {schema}.streams; UPDATE {schema}.transom_workspace SET format = 4")
+    race(open_first, [(loaded.folder, number) for number in range(3)])
+    colleague = Workspace(loaded.folder, registry=theirs).fe
+    colleague.sql(f"GRANT SELECT ON TABLE {SOURCE} TO reader")
+    assert (len(stores(colleague)), colleague.read_table(SOURCE).count()) == (3, len(loaded.rows))
 
 
 class Relay:

@@ -39,7 +39,8 @@ impl Server {
             .split_once("://")
             .and_then(|(_, rest)| rest.split_once('@'))
             .is_some_and(|(user, _)| user.contains(':'));
-        if has_password {
+        // After a wrong separator it would be shown as part of the database's name or of another option.
+        if has_password || url.to_lowercase().contains("password=") {
             refuse!("{argument} {NO_PASSWORD}");
         }
         let Some(mut url) = Url::parse(url).ok().filter(|url| ["postgresql", "postgres"].contains(&url.scheme()))
@@ -77,7 +78,8 @@ impl Server {
             root_certificates.as_deref(),
         )?;
         config.ssl_mode(mode).application_name("transom").tcp_user_timeout(3 * TIMEOUT);
-        let address = format!("{}:{}", url.host_str().unwrap_or("localhost"), url.port().unwrap_or(5432));
+        let host = url.host_str().or(options.get("host").or(options.get("hostaddr")).map(String::as_str));
+        let address = format!("{}:{}", host.unwrap_or("localhost"), config.get_ports().first().unwrap_or(&5432));
         Ok(Self { config, tls, address, idle: Pool::default() })
     }
 

@@ -12,13 +12,18 @@ pub trait Parameter {
     fn for_postgres(&self) -> (&(dyn ToSql + Sync), Type);
 }
 
+/// PostgreSQL's text cannot hold a NUL. No key has one, so a null finds the same rows: none.
+fn postgres_text(text: &(impl AsRef<str> + ToSql + Sync)) -> (&(dyn ToSql + Sync), Type) {
+    (if text.as_ref().contains('\0') { &None::<&str> } else { text }, Type::TEXT)
+}
+
 impl Parameter for &str {
     fn for_sqlite(&self) -> ValueRef<'_> {
         ValueRef::Text(self.as_bytes())
     }
 
     fn for_postgres(&self) -> (&(dyn ToSql + Sync), Type) {
-        (self, Type::TEXT)
+        postgres_text(self)
     }
 }
 
@@ -28,7 +33,7 @@ impl Parameter for String {
     }
 
     fn for_postgres(&self) -> (&(dyn ToSql + Sync), Type) {
-        (self, Type::TEXT)
+        postgres_text(self)
     }
 }
 
@@ -102,11 +107,15 @@ pub fn statement(text: &str) -> String {
     parts.collect()
 }
 
+pub fn tables_made_by(step: &str) -> impl Iterator<Item = &str> {
+    step.split("CREATE TABLE ").skip(1).filter_map(|rest| rest.split([' ', '(']).next())
+}
+
 /// A migration step as PostgreSQL takes it: text sorts by its bytes, integers have 64 bits and tables have a `rowid`.
 ///
 /// An `INSERT` that names no columns leaves out `rowid` because it is last, so a column added later must be named.
 pub fn migration(step: &str) -> String {
-    let tables = step.split("CREATE TABLE ").skip(1).filter_map(|rest| rest.split([' ', '(']).next());
-    let rowids = tables.map(|table| format!("; ALTER TABLE {table} ADD rowid bigint GENERATED ALWAYS AS IDENTITY"));
+    let rowids = tables_made_by(step)
+        .map(|table| format!("; ALTER TABLE {table} ADD rowid bigint GENERATED ALWAYS AS IDENTITY"));
     step.replace(" TEXT", " text COLLATE \"C\"").replace(" INTEGER", " bigint") + &rowids.collect::<String>()
 }

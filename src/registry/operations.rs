@@ -43,7 +43,7 @@ impl Session<'_> {
     }
 
     pub fn active_operations(&self) -> Result<Vec<Operation>> {
-        self.records("SELECT record FROM operations WHERE is_active = 1", [])
+        self.records("SELECT record FROM operations WHERE is_active = 1 ORDER BY rowid", [])
     }
 
     /// Those of one feature, or all; newest first.

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_postgres::Row;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::tie::Tie;
@@ -16,6 +17,11 @@ use crate::postgres::{Connection, Server, TIMEOUT, within};
 
 const CREATE: &str =
     "CREATE TABLE transom_workspace (id text PRIMARY KEY, format bigint NOT NULL, writes bigint NOT NULL)";
+
+/// The statements that give every role the privileges on table `$1` that it has on the registry's first table.
+const SAME_GRANTS: &str = "
+    SELECT format('GRANT %s ON %I TO %s', privilege_type, $1, COALESCE(NULLIF(grantee, 0)::regrole::text, 'PUBLIC'))
+    FROM pg_class, aclexplode(relacl) WHERE oid = 'transom_workspace'::regclass";
 
 pub struct Shared {
     server: Server,
@@ -95,6 +101,10 @@ impl Shared {
         let steps = steps_after(found.as_ref().map_or(0, |(_, format)| *format), self.name())?;
         let tie = Tie::between(folder, &self.name(), found.as_ref().map(|(id, _)| id.as_str()))?;
         if found.is_none() {
+            let encoding = transaction.texts("SHOW server_encoding", &[])?.concat();
+            if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
+                refuse!("{} cannot hold all text in {encoding}; use a database with ENCODING 'UTF8'", self.name());
+            }
             // A role that may not create schemas can still use one that was made for it.
             if transaction.texts("SELECT '' FROM pg_namespace WHERE nspname = $1", &[&self.schema])?.is_empty() {
                 transaction.run(&format!("CREATE SCHEMA \"{}\"", self.schema))?;
@@ -103,6 +113,10 @@ impl Shared {
             transaction.texts("INSERT INTO transom_workspace VALUES ($1, 0, 0)", &[&tie.id])?;
         }
         steps.iter().try_for_each(|step| transaction.run(&dialect::migration(step)))?;
+        // An upgrade must not lock colleagues out.
+        for table in steps.iter().flat_map(|step| dialect::tables_made_by(step)) {
+            transaction.texts(SAME_GRANTS, &[&table])?.iter().try_for_each(|grant| transaction.run(grant))?;
+        }
         transaction.run(&format!("UPDATE transom_workspace SET format = {}", MIGRATIONS.len()))?;
         if found.is_none() {
             tie.write(folder)?;
@@ -202,15 +216,24 @@ impl Transaction<'_> {
 
     pub(super) fn texts(&self, query: &str, parameters: &[&dyn Parameter]) -> Result<Vec<String>> {
         let typed: Vec<_> = parameters.iter().map(|value| value.for_postgres()).collect();
-        self.wait(async {
-            self.connection.client.query_typed(query, &typed).await?.iter().map(|row| row.try_get(0)).collect()
-        })
+        let texts = self.wait(async {
+            match self.connection.client.query_typed(query, &typed).await {
+                Err(error) if error.code() == Some(&SqlState::PROGRAM_LIMIT_EXCEEDED) => Ok(None),
+                rows => rows?.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>().map(Some),
+            }
+        })?;
+        let Some(texts) = texts else {
+            refuse!("a name is too long for {}, whose keys take about 2,700 bytes; shorten it", self.registry.name());
+        };
+        Ok(texts)
     }
 
     /// The id and the format.
     fn workspace(&self) -> Result<Option<(String, usize)>> {
+        // The search path would skip a schema that the role may not use, and the table would seem not to exist.
+        let query = format!("SELECT id, format FROM {}", self.registry.qualified("transom_workspace"));
         self.wait(async {
-            let rows = self.connection.client.query_typed("SELECT id, format FROM transom_workspace", &[]).await?;
+            let rows = self.connection.client.query_typed(&query, &[]).await?;
             rows.first().map(|row| Ok((row.try_get(0)?, row.try_get::<_, i64>(1)? as usize))).transpose()
         })
     }
