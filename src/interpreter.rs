@@ -34,6 +34,9 @@ pub type Partition = (String, i32);
 /// By topic and partition, whether the partition has a leader.
 pub type Topics = BTreeMap<String, BTreeMap<i32, bool>>;
 
+/// An offset, and a leader epoch that reached it. If that epoch now ends before the offset, the log was cut short.
+pub type Mark = (i64, Option<i32>);
+
 /// No call waits for more than a few seconds.
 pub trait KafkaClient {
     /// Those of `names` that may exist, or all. One that cannot be read has no partitions.
@@ -45,13 +48,16 @@ pub trait KafkaClient {
     /// The first offset and the next one of each partition whose leader answers.
     fn bounds(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, (i64, i64)>>;
 
-    /// Reads each partition from the first of its two offsets. The second is where it was last seen to end.
-    fn assign(&self, partitions: &BTreeMap<Partition, (i64, i64)>) -> Result<()>;
+    /// Each mark, moved back to where the log has since been cut. Partitions whose leaders do not answer are left out.
+    fn check_marks(&self, marks: &BTreeMap<Partition, Mark>) -> Result<BTreeMap<Partition, Mark>>;
+
+    /// Reads each partition from its mark. The other offset is where it was last seen to end.
+    fn assign(&self, partitions: &BTreeMap<Partition, (Mark, i64)>) -> Result<()>;
 
     /// How many offsets lie between what has been polled and the ends of the partitions.
     fn unread(&self) -> Result<u64>;
 
-    /// At most `limit` messages, and the error that came after them.
+    /// At most `limit` messages, and the error that came after them and leaves the client unusable.
     fn poll(&self, limit: usize) -> Result<(Polled, Option<String>)>;
 }
 
@@ -61,6 +67,8 @@ pub struct Polled {
     pub places: Vec<Place>,
     pub keys: LargeBinaryArray,
     pub values: LargeBinaryArray,
+    /// Why some partitions have stopped after these messages, until they are assigned again.
+    pub stoppages: Vec<String>,
 }
 
 pub struct Place {
@@ -68,5 +76,6 @@ pub struct Place {
     pub topic: usize,
     pub partition: i32,
     pub offset: i64,
+    pub epoch: Option<i32>,
     pub timestamp: Option<Micros>,
 }

@@ -3,13 +3,14 @@
 import ctypes
 import os
 import uuid
-from ctypes import c_char_p, c_int, c_size_t, c_void_p
+from ctypes import c_char_p, c_int, c_int16, c_size_t, c_void_p
 
 import psutil
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 QUIET = {"enable.metrics.push": "false"}
+FETCH, METADATA = 1, 3
 
 
 class Cluster:
@@ -85,6 +86,18 @@ class MockCluster(Cluster):
 
     def set_topic_error(self, name, code):
         self._call("mock_topic_set_error", self._cluster, name.encode(), code, returns=None)
+
+    def elect(self, topic, partition=0):
+        """Starts a new leader epoch."""
+        self._mock("partition_set_leader", topic.encode(), partition, 1)
+
+    def hide_topic_ids(self):
+        """A topic that is made again then looks to a client like the same one with another log."""
+        for request, newest in [(METADATA, 9), (FETCH, 11)]:
+            self._mock("set_apiversion", c_int16(request), c_int16(0), c_int16(newest))
+
+    def fail_fetches(self, topic, partition, code, count):
+        self._mock("partition_push_request_errors", topic.encode(), partition, FETCH, c_size_t(count), *[code] * count)
 
     def go_down(self):
         self._mock("broker_set_down", 1)

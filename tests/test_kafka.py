@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import sqlite3
 import time
 from contextlib import closing
@@ -304,6 +305,69 @@ def test_a_topic_made_again_is_read_from_its_start(mocked, is_running):
     assert sorted(row["value"] for row in mocked.rejects()) == [b"new", b"old"]
     assert gauge(server, "resets_total") == 1
     assert "was made again" in mocked.log()
+
+
+# The mock cannot cut a log, so the topic is made again with the part that is kept, and keeps its id for the server.
+SAME_IDS = "import transom._kafka as k; k.Client.topic_ids = lambda self, names: dict.fromkeys(names, 7)"
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+@pytest.mark.parametrize("new", [1, 3, 9], ids=["shorter", "as long", "longer"])
+def test_a_log_that_was_cut_is_read_from_the_cut(mocked, is_running, new):
+    cluster = mocked.cluster
+    cluster.hide_topic_ids()
+    topic = cluster.new_topic()
+    mocked.create(subscribe=topic)
+    cluster.send(topic, [*numbered(range(5)), b"old"])
+    server = mocked.serve(SAME_IDS)
+    mocked.expect(range(5))
+    wait_until(lambda: counted(server, "rejected"))
+    if is_running:
+        server.process.send_signal(signal.SIGSTOP)
+    else:
+        stop(server)
+    cluster.delete_topic(topic)
+    cluster.create_topic(topic, 1)
+    cluster.send(topic, numbered(range(3)))
+    cluster.elect(topic)
+    cluster.send(topic, [b"new", *numbered(range(5, 4 + new))])
+    server.process.send_signal(signal.SIGCONT)
+    server = server if is_running else mocked.serve(SAME_IDS)
+    wait_until(lambda: len(mocked.rejects()) == 2)
+    cluster.send(topic, numbered([4 + new]))
+    mocked.expect(range(5 + new))
+    assert gauge(server, "resets_total") == 1
+    assert "from offset 3 instead of 6" in mocked.log()
+
+
+def test_a_change_of_leader_that_cuts_nothing_loses_and_doubles_nothing(mocked):
+    feed = Feed(mocked, random.Random(11))
+    for _ in range(3):
+        server = mocked.serve()
+        for partition in range(3):
+            feed.send_for(0.1)
+            feed.check()
+            mocked.cluster.elect(feed.topic, partition)
+        assert gauge(server, "resets_total") == 0
+        stop(server)
+        feed.send()
+
+
+def test_a_partition_that_cannot_be_fetched_holds_up_no_other(mocked):
+    cluster, topic = mocked.cluster, mocked.cluster.new_topic(2)
+    mocked.create(subscribe=topic)
+    cluster.send(topic, numbered([0]), 0)
+    server = mocked.serve()
+    mocked.expect([0])
+    # Enough to outlast the first retry.
+    cluster.fail_fetches(topic, 0, KafkaError.INVALID_MSG, 2)
+    wait_until(lambda: f"fetching failed and will be retried: partition 0 of `{topic}`" in mocked.log())
+    cluster.send(topic, numbered([1]), 0)
+    cluster.send(topic, numbered([2]), 1)
+    mocked.expect([0, 2])
+    mocked.expect([0, 1, 2])
+    assert "ingestion failed" not in mocked.log()
+    wait_until(lambda: gauge(server, "lag_messages") == 0)
 
 
 def test_a_bad_connection_stops_only_its_stream_and_shows_no_secret(mocked):

@@ -10,7 +10,7 @@ use pyo3::types::PyString;
 
 use super::json::Json;
 use crate::error::{Error, Result};
-use crate::interpreter::{KafkaClient, Partition, Place, Polled, Topics};
+use crate::interpreter::{KafkaClient, Mark, Partition, Place, Polled, Topics};
 
 pub struct Client(Py<PyAny>);
 
@@ -49,7 +49,11 @@ impl KafkaClient for Client {
         self.with(|client| client.call_method1("bounds", (partitions,))?.extract())
     }
 
-    fn assign(&self, partitions: &BTreeMap<Partition, (i64, i64)>) -> Result<()> {
+    fn check_marks(&self, marks: &BTreeMap<Partition, Mark>) -> Result<BTreeMap<Partition, Mark>> {
+        self.with(|client| client.call_method1("check_marks", (marks,))?.extract())
+    }
+
+    fn assign(&self, partitions: &BTreeMap<Partition, (Mark, i64)>) -> Result<()> {
         self.with(|client| client.call_method1("assign", (partitions,)).map(drop))
     }
 
@@ -59,8 +63,9 @@ impl KafkaClient for Client {
 
     fn poll(&self, limit: usize) -> Result<(Polled, Option<String>)> {
         self.with(|client| {
-            let (messages, error): (Vec<Bound<PyAny>>, _) = client.call_method1("poll", (limit,))?.extract()?;
-            Ok((as_columns(client.py(), &messages)?, error))
+            let (messages, stoppages, error): (Vec<Bound<PyAny>>, _, _) =
+                client.call_method1("poll", (limit,))?.extract()?;
+            Ok((as_columns(client.py(), &messages, stoppages)?, error))
         })
     }
 }
@@ -72,7 +77,7 @@ impl Drop for Client {
 }
 
 /// A message's methods are written in C, so this runs no Python code.
-fn as_columns(py: Python, messages: &[Bound<PyAny>]) -> PyResult<Polled> {
+fn as_columns(py: Python, messages: &[Bound<PyAny>], stoppages: Vec<String>) -> PyResult<Polled> {
     let (mut topics, mut places) = (Vec::<String>::new(), Vec::with_capacity(messages.len()));
     let [mut keys, mut values] = [(); 2].map(|()| LargeBinaryBuilder::with_capacity(messages.len(), 0));
     for message in messages {
@@ -86,10 +91,11 @@ fn as_columns(py: Python, messages: &[Bound<PyAny>]) -> PyResult<Polled> {
             topic: topics.len() - 1,
             partition: message.call_method0(intern!(py, "partition"))?.extract()?,
             offset: message.call_method0(intern!(py, "offset"))?.extract()?,
+            epoch: message.call_method0(intern!(py, "leader_epoch"))?.extract()?,
             timestamp: milliseconds.checked_mul(1000).filter(|time| (0..crate::time::CALENDAR.end).contains(time)),
         });
         keys.append_option(message.call_method0(intern!(py, "key"))?.extract::<Option<&[u8]>>()?);
         values.append_option(message.call_method0(intern!(py, "value"))?.extract::<Option<&[u8]>>()?);
     }
-    Ok(Polled { topics, places, keys: keys.finish(), values: values.finish() })
+    Ok(Polled { topics, places, keys: keys.finish(), values: values.finish(), stoppages })
 }

@@ -64,7 +64,7 @@ impl Records {
     pub fn messages(&self) -> Vec<Message<'_>> {
         let message = |spans: &[Option<Range<usize>>; 2]| {
             let [key, value] = spans.clone().map(|span| span.map(|span| &self.bytes[span]));
-            Message { topic: "", partition: 0, offset: 0, timestamp: None, key, value }
+            Message { topic: "", partition: 0, offset: 0, epoch: None, timestamp: None, key, value }
         };
         self.spans.iter().map(message).collect()
     }

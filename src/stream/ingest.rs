@@ -61,6 +61,7 @@ impl Destination {
             let mut state = State::of(&table)?;
             let is_unread: Vec<bool> =
                 messages.iter().map(|message| origin == Origin::Push || state.advance(message)).collect();
+            state.keep_epochs(messages);
             let rejects = chunks.iter().flat_map(|chunk| &chunk.rejects).filter(|(number, _)| is_unread[*number]);
             let rejects: Vec<Reject> = rejects.map(|(number, reason)| (&messages[*number], reason.as_str())).collect();
 

@@ -29,6 +29,8 @@ pub struct Message<'a> {
     pub topic: &'a str,
     pub partition: i32,
     pub offset: i64,
+    /// Of the partition's leader that took it.
+    pub epoch: Option<i32>,
     pub timestamp: Option<Micros>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
@@ -49,6 +51,9 @@ pub(crate) enum Origin {
 
 /// The next offset to read, by topic and partition.
 pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
+
+/// The leader epoch that reached each of the [`Offsets`], where it is known.
+pub type Epochs = BTreeMap<String, BTreeMap<i32, i32>>;
 
 /// What became of a batch. Messages below the committed offsets are in none of the counts.
 #[derive(Debug, Clone, Default, Serialize)]

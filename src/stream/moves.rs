@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
-use super::{Destination, Offsets, State};
+use super::{Destination, Epochs, Offsets, State};
 use crate::delta::{Table, Turn};
 use crate::error::Result;
 use crate::job::Job;
 
 impl Destination {
-    pub fn move_offsets(&self, moves: &Offsets, job: &Job) -> Result<()> {
+    /// A moved offset keeps no epoch but the one in `epochs`.
+    pub fn move_offsets(&self, moves: &Offsets, epochs: &Epochs, job: &Job) -> Result<()> {
         let _turn = Turn::wait(&self.table, job)?;
         let before = State::of(&Table::open(&self.table, None)?)?.offsets;
         // Offsets that are used again belong to new messages, which the rejects table must not take for old ones.
-        change(&self.rejects, job, |offsets| {
-            for (topic, partitions) in offsets {
+        change(&self.rejects, job, |state| {
+            for (topic, partitions) in &mut state.offsets {
                 let at = |offsets: &Offsets, number| offsets.get(topic)?.get(&number).copied();
                 for (&number, next) in partitions {
                     if let Some(moved) = at(moves, number).filter(|moved| Some(*moved) <= at(&before, number)) {
@@ -22,18 +23,23 @@ impl Destination {
                 }
             }
         })?;
-        change(&self.table, job, |offsets| {
-            moves.iter().for_each(|(topic, partitions)| offsets.entry(topic.clone()).or_default().extend(partitions));
+        change(&self.table, job, |state| {
+            for (topic, partitions) in moves {
+                state.offsets.entry(topic.clone()).or_default().extend(partitions);
+                for &number in partitions.keys() {
+                    state.set_epoch(topic, number, epochs.get(topic).and_then(|epochs| epochs.get(&number)).copied());
+                }
+            }
         })
     }
 }
 
-fn change(folder: &Path, job: &Job, edit: impl Fn(&mut Offsets)) -> Result<()> {
+fn change(folder: &Path, job: &Job, edit: impl Fn(&mut State)) -> Result<()> {
     loop {
         job.check()?;
         let table = Table::open(folder, None)?;
         let mut state = State::of(&table)?;
-        edit(&mut state.offsets);
+        edit(&mut state);
         if state.commit(&table, &mut [])?.is_some() {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use arrow::datatypes::Fields;
 use serde::{Deserialize, Serialize};
 
-use super::{Message, Offsets};
+use super::{Epochs, Message, Offsets};
 use crate::delta::{Change, NewFile, Table, read_state};
 use crate::error::Result;
 
@@ -17,6 +17,8 @@ const FORMAT: u32 = 1;
 pub struct State {
     format: u32,
     pub offsets: Offsets,
+    #[serde(default, skip_serializing_if = "Epochs::is_empty")]
+    pub epochs: Epochs,
     /// The tables that have been copied in.
     pub backfills: Vec<String>,
     /// In a rejects table, the id of the ingestion table that the offsets go with.
@@ -40,6 +42,24 @@ impl State {
         is_new
     }
 
+    /// Keeps the epochs of those `messages` that the offsets now follow.
+    pub(super) fn keep_epochs(&mut self, messages: &[Message]) {
+        let runs = messages.chunk_by(|one, other| (one.partition, one.topic) == (other.partition, other.topic));
+        for last in runs.filter_map(<[Message]>::last) {
+            let next = self.offsets.get(last.topic).and_then(|partitions| partitions.get(&last.partition));
+            if next == Some(&last.offset.saturating_add(1)) {
+                self.set_epoch(last.topic, last.partition, last.epoch);
+            }
+        }
+    }
+
+    pub(super) fn set_epoch(&mut self, topic: &str, partition: i32, epoch: Option<i32>) {
+        match epoch {
+            Some(epoch) => self.epochs.entry(topic.to_owned()).or_default().insert(partition, epoch),
+            None => self.epochs.get_mut(topic).and_then(|epochs| epochs.remove(&partition)),
+        };
+    }
+
     /// Commits this state and `files` after `base`. Returns the version that has them, or none if it lost a race.
     pub(super) fn commit(&self, base: &Table, files: &mut [NewFile]) -> Result<Option<u64>> {
         let mut properties = BTreeMap::new();
@@ -59,7 +79,8 @@ pub fn is_stream_table(table: &Table) -> bool {
 
 /// Makes an empty table in a folder that nobody else knows.
 pub fn create_table(folder: &Path, fields: &Fields) -> Result<()> {
-    let state = State { format: FORMAT, offsets: Offsets::new(), backfills: Vec::new(), rejected_from: None };
+    let (offsets, epochs) = Default::default();
+    let state = State { format: FORMAT, offsets, epochs, backfills: Vec::new(), rejected_from: None };
     let properties = BTreeMap::from([
         (PROPERTY, serde_json::to_string(&state)?),
         // At two commits a second, Delta's usual month would be five million log entries.

@@ -7,7 +7,7 @@ use crate::definition::Stream;
 use crate::delta::Turn;
 use crate::error::{Result, refuse};
 use crate::job::Job;
-use crate::stream::Offsets;
+use crate::stream::{Epochs, Offsets};
 
 impl Workspace {
     /// Each with its table's folder, which tells it from a stream that is made again with a new table.
@@ -36,7 +36,13 @@ impl Workspace {
     }
 
     /// Commits `moves` with no rows, whether they go forward or back.
-    pub(crate) fn move_stream_offsets(&self, stream: &Stream, moves: &Offsets, job: &Job) -> Result<()> {
-        self.destination(stream)?.move_offsets(moves, job)
+    pub(crate) fn move_stream_offsets(
+        &self,
+        stream: &Stream,
+        moves: &Offsets,
+        epochs: &Epochs,
+        job: &Job,
+    ) -> Result<()> {
+        self.destination(stream)?.move_offsets(moves, epochs, job)
     }
 }

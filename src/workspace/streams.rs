@@ -11,8 +11,8 @@ use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::registry::{Session, StreamRecord, TableKind, TableRecord};
 use crate::stream::{
-    Destination, Ingested, Layout, Message, Offsets, Origin, State, copy_history, create_table, is_stream_table,
-    reject_fields,
+    Destination, Epochs, Ingested, Layout, Message, Offsets, Origin, State, copy_history, create_table,
+    is_stream_table, reject_fields,
 };
 
 /// A table that a stream is about to take: a new one, or one that a deleted stream left.
@@ -130,8 +130,9 @@ impl Workspace {
     }
 
     /// Where reading goes on. A partition that nothing has been read from is absent.
-    pub fn stream_offsets(&self, stream: &Stream) -> Result<Offsets> {
-        Ok(State::of(&Table::open(&self.destination(stream)?.table, None)?)?.offsets)
+    pub fn stream_offsets(&self, stream: &Stream) -> Result<(Offsets, Epochs)> {
+        let state = State::of(&Table::open(&self.destination(stream)?.table, None)?)?;
+        Ok((state.offsets, state.epochs))
     }
 
     /// Each partition's messages must be in order. Those below its committed offset are skipped. It acts as the

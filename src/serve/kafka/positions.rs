@@ -6,9 +6,9 @@ use super::Ingester;
 use super::connection::{Connection, Layout};
 use crate::definition::Stream;
 use crate::error::{Error, Result};
-use crate::interpreter::Partition;
+use crate::interpreter::{Mark, Partition};
 use crate::serve::log;
-use crate::stream::Offsets;
+use crate::stream::{Epochs, Offsets};
 
 /// No partition has this number. Its offset is the id of the topic that the others are offsets in.
 const TOPIC_ID: i32 = -1;
@@ -16,7 +16,9 @@ const TOPIC_ID: i32 = -1;
 #[derive(Default)]
 pub struct Positions {
     /// Where to start, and where the partition ends.
-    pub assigned: BTreeMap<Partition, (i64, i64)>,
+    pub assigned: BTreeMap<Partition, (Mark, i64)>,
+    /// Whether a partition is left out because its leader did not say if it was cut short.
+    pub is_partial: bool,
     pub topic_ids: BTreeMap<String, i64>,
 }
 
@@ -32,7 +34,7 @@ pub fn missing_id(topic: &str) -> Error {
 
 /// Commits every start that is not the stored one before anything is read from it, so that a restart finds it.
 pub fn settle(ingester: &Ingester, connection: &Connection, layout: &Layout) -> Result<Positions> {
-    let stored = ingester.workspace.stream_offsets(&ingester.stream)?;
+    let (stored, epochs) = ingester.workspace.stream_offsets(&ingester.stream)?;
     let stored_at = |topic: &str, number| stored.get(topic)?.get(&number).copied();
     let mut names: Vec<&str> = layout.keys().map(|(topic, _)| topic.as_str()).collect();
     names.dedup();
@@ -51,15 +53,26 @@ pub fn settle(ingester: &Ingester, connection: &Connection, layout: &Layout) -> 
         return Err(Error::Failed("to start at the latest offsets, every partition's leader must answer".into()));
     }
 
+    let is_remade = |topic: &str| stored_at(topic, TOPIC_ID).is_some_and(|known| Some(&known) != topic_ids.get(topic));
+    let mark_of = |(topic, number): &Partition| {
+        let epoch = epochs.get(topic)?.get(number).filter(|_| !is_remade(topic))?;
+        Some((stored_at(topic, *number)?, Some(*epoch)))
+    };
+    let marks = bounds.iter().filter_map(|(partition, (first, _))| {
+        Some((partition.clone(), mark_of(partition).filter(|(next, _)| next >= first)?))
+    });
+    let marks = marks.collect();
+    let checked = connection.insist(|client| client.check_marks(&marks))?;
+
     let (mut assigned, mut moves, mut losses) = (BTreeMap::new(), Offsets::new(), Vec::new());
+    let (mut moved_epochs, mut is_partial) = (Epochs::new(), false);
     if skips_history {
         moves.insert(started, [(TOPIC_ID, 0)].into());
     }
     for (topic, &id) in &topic_ids {
         let known_id = stored_at(topic, TOPIC_ID);
-        let is_remade = known_id.is_some_and(|known| known != id);
         let mut moved = BTreeMap::new();
-        if is_remade {
+        if is_remade(topic) {
             // Also for the partitions that the new topic does not have yet.
             moved.extend(stored.get(topic).into_iter().flatten().map(|(&number, _)| (number, 0)));
             losses.push((0, format!("topic `{topic}` was made again; what was unread in the old one is lost")));
@@ -69,17 +82,29 @@ pub fn settle(ingester: &Ingester, connection: &Connection, layout: &Layout) -> 
         }
         for partition @ (_, number) in layout.keys().filter(|(name, _)| name == topic) {
             let next = moved.get(number).copied().or(stored_at(topic, *number));
-            let Some(&(first, end)) = bounds.get(partition) else {
-                assigned.extend(next.map(|next| (partition.clone(), (next, next))));
+            let (range, mark) = (bounds.get(partition), checked.get(partition));
+            if mark_of(partition).is_some() && (range.is_none() || marks.contains_key(partition) && mark.is_none()) {
+                ingester
+                    .warn(&format!("waiting for the leader of partition {number} of `{topic}` to confirm its offset"));
+                is_partial = true;
+                continue;
+            }
+            let Some(&(first, end)) = range else {
+                assigned.extend(next.map(|next| (partition.clone(), ((next, None), next))));
                 continue;
             };
-            let (start, loss) = match next {
-                None => (if skips_history { end } else { first }, None),
-                Some(next) if next < first => (first, Some((first - next, "the broker no longer has them"))),
+            let cut_short = Some((0, "the broker has cut its log short"));
+            let ((start, epoch), loss) = match (next, mark) {
+                (None, _) => ((if skips_history { end } else { first }, None), None),
+                (Some(next), _) if next < first => {
+                    ((first, None), Some((first - next, "the broker no longer has them")))
+                }
+                (Some(next), _) if next > end && known_id.is_none() => {
+                    ((first, None), Some((first, "it ends before that, so it was made again")))
+                }
                 // The same topic still has what was ingested, which must not be read twice.
-                Some(next) if next > end && known_id.is_some() => (end, Some((0, "the broker has cut its log short"))),
-                Some(next) if next > end => (first, Some((first, "it ends before that, so it was made again"))),
-                Some(next) => (next, None),
+                (Some(next), Some(&mark)) => (mark, cut_short.filter(|_| mark.0 < next)),
+                (Some(next), None) => ((next.min(end), None), cut_short.filter(|_| end < next)),
             };
             if let (Some(next), Some((count, why))) = (next, loss) {
                 let place = format!("partition {number} of `{topic}` goes on from offset {start} instead of {next}");
@@ -87,8 +112,9 @@ pub fn settle(ingester: &Ingester, connection: &Connection, layout: &Layout) -> 
             }
             if next != Some(start) {
                 moved.insert(*number, start);
+                moved_epochs.entry(topic.clone()).or_default().extend(epoch.map(|epoch| (*number, epoch)));
             }
-            assigned.insert(partition.clone(), (start, end));
+            assigned.insert(partition.clone(), ((start, epoch), end));
         }
         moves.extend((!moved.is_empty()).then(|| (topic.clone(), moved)));
     }
@@ -96,10 +122,10 @@ pub fn settle(ingester: &Ingester, connection: &Connection, layout: &Layout) -> 
     // Before the commit, so that a crash cannot leave a loss untold.
     losses.iter().for_each(|(_, message)| log(&format!("stream {}: {message}", ingester.stream.name)));
     if !moves.is_empty() {
-        ingester.workspace.move_stream_offsets(&ingester.stream, &moves, &ingester.now())?;
+        ingester.workspace.move_stream_offsets(&ingester.stream, &moves, &moved_epochs, &ingester.now())?;
     }
     let mut counts = ingester.counts.lock();
     counts.resets += losses.len() as u64;
     counts.lost += losses.iter().map(|(count, _)| count).sum::<u64>();
-    Ok(Positions { assigned, topic_ids })
+    Ok(Positions { assigned, is_partial, topic_ids })
 }

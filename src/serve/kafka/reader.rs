@@ -18,6 +18,8 @@ use crate::time::{Micros, real_now};
 /// The least time from the start of one commit to the start of the next.
 const PACE: Duration = Duration::from_millis(333);
 const DISCOVERY: Duration = Duration::from_secs(2);
+/// How long a partition that could not be fetched is left alone, since assigning it again holds up the others.
+const REST: Duration = Duration::from_secs(5);
 const GAUGING: Duration = Duration::from_millis(250);
 /// Python's lock is held for this many messages at once, while lookups that call functions wait.
 const POLL_MESSAGES: usize = 4096;
@@ -43,6 +45,8 @@ struct Reader<'a> {
     /// How many messages the committer has in hand.
     committing: usize,
     next_commit: Instant,
+    /// When the first of the partitions that have stopped did so.
+    stopped: Option<Instant>,
 }
 
 /// Ends only with an error. What was not committed is then dropped, and the next call starts from the table's offsets.
@@ -56,8 +60,9 @@ pub fn read(ingester: &Ingester, connection: &Connection, wakers: &Wakers) -> Re
             }
         })?;
         let (positions, batch) = Default::default();
-        let next_commit = Instant::now();
-        Reader { ingester, connection, positions, batch, committer, outcomes, committing: 0, next_commit }.run()
+        let (next_commit, stopped) = (Instant::now(), None);
+        Reader { ingester, connection, positions, batch, committer, outcomes, committing: 0, next_commit, stopped }
+            .run()
     })
 }
 
@@ -71,6 +76,7 @@ fn commit(ingester: &Ingester, batch: &Batch) -> Result<()> {
             topic: &part.topics[place.topic],
             partition: place.partition,
             offset: place.offset,
+            epoch: place.epoch,
             timestamp: place.timestamp,
             key: cell(&part.keys, row),
             value: cell(&part.values, row),
@@ -116,6 +122,10 @@ impl Reader<'_> {
 
     fn poll(&mut self, limit: usize) -> Result<()> {
         let (polled, error) = self.connection.call(|client| client.poll(limit))?;
+        for cause in &polled.stoppages {
+            self.ingester.report("fetching", &self.connection.failure(cause));
+            self.stopped.get_or_insert_with(Instant::now);
+        }
         if !polled.places.is_empty() {
             self.batch.count += polled.places.len();
             self.batch.bytes += polled.keys.value_data().len() + polled.values.value_data().len();
@@ -129,7 +139,7 @@ impl Reader<'_> {
     }
 
     fn assign(&mut self, layout: &Layout) -> Result<()> {
-        self.positions = settle(self.ingester, self.connection, layout)?;
+        (self.positions, self.stopped) = (settle(self.ingester, self.connection, layout)?, None);
         self.connection.call(|client| client.assign(&self.positions.assigned))?;
         self.gauge().map(drop)
     }
@@ -137,7 +147,8 @@ impl Reader<'_> {
     fn discover(&mut self) -> Result<()> {
         let (layout, assigned) = (self.connection.layout()?, &self.positions.assigned);
         let has_new = layout.iter().any(|(partition, &has_leader)| has_leader && !assigned.contains_key(partition));
-        if has_new || assigned.keys().any(|partition| !layout.contains_key(partition)) || self.has_new_id()? {
+        let has_lost = assigned.keys().any(|partition| !layout.contains_key(partition));
+        if has_new || has_lost || self.stopped.is_some_and(|since| since.elapsed() >= REST) || self.has_new_id()? {
             self.flush()?;
             return self.assign(&layout);
         }
@@ -169,7 +180,8 @@ impl Reader<'_> {
         let held = (self.batch.count + self.committing) as u64;
         let mut counts = self.ingester.counts.lock();
         counts.lag = Some(unread + held);
-        let complete_at = (unread == 0 && counts.is_connected).then_some(now);
+        let reads_all = self.stopped.is_none() && !self.positions.is_partial;
+        let complete_at = (unread == 0 && reads_all && counts.is_connected).then_some(now);
         if held == 0 {
             counts.ingested_to = counts.ingested_to.max(complete_at);
         }
