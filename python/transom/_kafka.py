@@ -108,8 +108,8 @@ class Client:
             self._consumer.list_topics(topic, REQUEST_TIMEOUT)
         with closing(Consumer(self._settings | CHECKING)) as checker:
             checker.list_topics(min(topics), REQUEST_TIMEOUT)
-            # librdkafka checks the epoch that `seek` is given, but not the one that `assign` is. It forgets a seek if it
-            # was looking an offset up, so the one assigned is a number that the partition has.
+            # librdkafka checks the epoch that `seek` is given, but not the one that `assign` is. It forgets a seek if
+            # it was looking an offset up, so the one assigned is a number that the partition has.
             checker.assign([TopicPartition(*partition, end) for partition, (_, end) in bounds.items()])
             for partition in bounds:
                 checker.seek(_at(partition, marks[partition]))
