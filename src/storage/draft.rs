@@ -55,7 +55,7 @@ impl Draft {
             Location::Remote(object) => draft.job.check().map(|()| object.upload(&draft.path))?.await,
             Location::Local(_) => Ok(()),
         };
-        let uploads = futures::stream::iter(drafts).map(|draft| upload(draft)).buffer_unordered(UPLOADS_AT_ONCE);
+        let uploads = futures::stream::iter(drafts).map(upload).buffer_unordered(UPLOADS_AT_ONCE);
         Network::run(Some(&network), uploads.try_collect::<()>())?;
         let left = uploads_folder()?.list()?.into_iter();
         // Those of killed processes.
