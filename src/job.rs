@@ -1,9 +1,10 @@
-//! What one call carries into the core: its "now", its memory budget, a way to stop it, and its progress.
+//! What one call carries into the core: its "now", its memory budget, its cluster, a way to stop it, and its progress.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::time::Micros;
 
@@ -14,6 +15,7 @@ pub struct Job {
     now: Micros,
     /// The fraction of the whole call that this part of it stands for.
     weight: f64,
+    cluster: Option<Arc<dyn Cluster>>,
     shared: Arc<Shared>,
 }
 
@@ -28,7 +30,16 @@ struct Shared {
 impl Job {
     pub fn new(now: Micros, memory_limit: usize) -> Self {
         let shared = Shared { memory_limit: memory_limit.into(), ..Shared::default() };
-        Self { now, weight: 1.0, shared: Arc::new(shared) }
+        Self { now, weight: 1.0, cluster: None, shared: Arc::new(shared) }
+    }
+
+    pub(crate) fn on(self, cluster: Option<Arc<dyn Cluster>>) -> Self {
+        Self { cluster, ..self }
+    }
+
+    /// Where its tasks run, if not on this process's threads.
+    pub(crate) fn cluster(&self) -> Option<&dyn Cluster> {
+        self.cluster.as_deref()
     }
 
     /// The time at which the call was submitted, by the client's clock.

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod backfill;
+mod cluster;
 mod columns;
 pub mod definition;
 mod delta;
@@ -30,6 +31,7 @@ mod training;
 pub mod window;
 mod workspace;
 
+pub use cluster::{Cluster, Shuffle};
 pub use columns::Frame;
 pub use error::{Error, Result};
 pub use interpreter::{Interpreter, KafkaClient, Partition, Place, Polled, Topics};

@@ -2,12 +2,22 @@
 //!
 //! No Tokio thread may outlive a call: an idle one waits in a table that a forked child inherits and trips over.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 
 /// Unoptimized builds of the Delta kernel need more than the default.
 pub const STACK_BYTES: usize = 32 << 20;
+
+/// 0 is one for each core.
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+/// For a process that shares its machine with other tasks. It holds for a pool that has not started yet.
+pub fn set_threads(count: usize) {
+    THREADS.store(count, Relaxed);
+}
 
 /// A parent's pool is leaked in its child, because dropping it would wait for threads that are not there.
 fn pool() -> Result<&'static rayon::ThreadPool> {
@@ -18,6 +28,7 @@ fn pool() -> Result<&'static rayon::ThreadPool> {
         return Ok(pool);
     }
     let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(THREADS.load(Relaxed))
         .stack_size(STACK_BYTES)
         .build()
         .map_err(|error| Error::Failed(format!("cannot start threads: {error}")))?;

@@ -6,9 +6,9 @@ from transom._native import __version__
 
 # A backfill's worker needs only the core, and the rest would be half of its start-up.
 if sys.orig_argv[1:3] != ["-m", "transom._worker"]:
-    from transom import entities, errors
+    from transom import entities, errors, spark
     from transom._client import FeatureEngineeringClient
     from transom._frame import DataFrame
     from transom._training_set import TrainingSet
 
-__all__ = ["DataFrame", "FeatureEngineeringClient", "TrainingSet", "__version__", "entities", "errors"]
+__all__ = ["DataFrame", "FeatureEngineeringClient", "TrainingSet", "__version__", "entities", "errors", "spark"]

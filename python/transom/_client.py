@@ -37,6 +37,7 @@ from transom.entities import (
     Trigger,
 )
 from transom.errors import InvalidParameterValue
+from transom.spark import SparkExecutor
 
 Path = str | os.PathLike[str]
 
@@ -71,6 +72,7 @@ class FeatureEngineeringClient:
         memory_limit: In bytes. By default half of what the machine or its cgroup allows. Larger jobs spill to disk.
         registry: `postgresql://user@host/database`, to share the workspace between machines. By default
             `$TRANSOM_REGISTRY`. If that is unset, or this is empty, the registry is in the folder.
+        executor: Runs materialization, backfills and training sets on a Spark cluster.
     """
 
     @checked
@@ -82,6 +84,7 @@ class FeatureEngineeringClient:
         clock: Callable[[], datetime] | None = None,
         memory_limit: int | None = None,
         registry: str | None = None,
+        executor: SparkExecutor | None = None,
     ) -> None:
         if clock is not None and not workspace:
             raise InvalidParameterValue("with a clock, name the workspace, so that a test cannot advance real tables")
@@ -94,7 +97,9 @@ class FeatureEngineeringClient:
             worker_command=[sys.executable, "-m", "transom._worker"],
             package_folder=os.path.dirname(os.path.dirname(__file__)),
             registry=(os.environ.get("TRANSOM_REGISTRY") if registry is None else registry) or None,
+            executor=executor,
         )
+        self._executor = executor
         _current.latest = self
 
     def __repr__(self) -> str:
@@ -224,6 +229,10 @@ class FeatureEngineeringClient:
             "exclude_columns": exclude_columns or [],
             "materialized": materialized,
         }
+        if self._executor is not None:
+            from transom._spark_training import SparkTrainingSet
+
+            return SparkTrainingSet(self._core, self._executor, df, dumps(request))
         return TrainingSet(self._core, self._core.create_training_set(stream_of(df), dumps(request)))
 
     @checked
@@ -336,8 +345,9 @@ class FeatureEngineeringClient:
     ) -> BackfillStatus:
         """Recomputes the stored values of `features` whose windows overlap the ranges of source time.
 
-        The work runs in a process of its own, which outlives this one; without `wait` the call returns at once.
-        Calling again with the same `request_id`, a UUID, returns the original operation.
+        The work runs in a process of its own, which outlives this one, or with an executor in a thread of this one.
+        Without `wait` the call returns at once. Calling again with the same `request_id`, a UUID, returns the
+        original operation.
         """
         request = {"features": features, "backfill_ranges": backfill_ranges, "request_id": request_id}
         answer = self._core.backfill_features(dumps({**request, "tags": tags, "budget_policy_id": budget_policy_id}))

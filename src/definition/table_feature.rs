@@ -1,12 +1,14 @@
 //! Features that read a table or a stream, in the one form that the engine computes.
 
+use serde::{Deserialize, Serialize};
+
 use super::{FullName, Operator, OperatorKind, TableSource, Window, WindowKind, check_distinct, same_name};
 use crate::error::{Result, refuse};
 use crate::intervals::Intervals;
 use crate::time::{Grid, Micros};
 
 /// An operator over a window of a table's rows. A column selection is one too.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TableFeature {
     pub name: String,
     pub rows: KeyedSource,
@@ -15,7 +17,7 @@ pub struct TableFeature {
 }
 
 /// A source with the columns that say whose each row is, and when it happened. Two are equal if one scan serves both.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KeyedSource {
     pub source: TableSource,
     pub entity: Vec<String>,

@@ -41,7 +41,7 @@ pub struct NewFile {
 }
 
 /// Removes a file when dropped, unless it was kept.
-pub(super) struct Uncommitted(Option<PathBuf>);
+pub(super) struct Uncommitted(pub(super) Option<PathBuf>);
 
 impl Uncommitted {
     pub fn keep(&mut self) {

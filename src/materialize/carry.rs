@@ -14,6 +14,7 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
 use super::plan::{ColumnPlan, Plan};
 use super::state::TableState;
+use crate::cluster::Share;
 use crate::columns::{batch_of, conform, conform_columns};
 use crate::definition::OperatorKind;
 use crate::delta::{old_data_files, read_parquet};
@@ -63,15 +64,17 @@ impl<'a> Carry<'a> {
         Ok(Some(Self { plan, schema: Arc::new(Schema::new(fields)), key_count: keys.len() }))
     }
 
-    /// Reads the last run's carry into `count` buckets. Columns that will not be used are null.
-    pub fn read(&self, table: &Path, codec: &KeyCodec, count: usize, job: &Job) -> Result<Buckets> {
+    pub fn types(&self) -> Vec<DataType> {
+        self.schema.fields()[self.key_count..].iter().map(|field| field.data_type().clone()).collect()
+    }
+
+    /// Reads a share of the last run's carry into `buckets`. Columns that will not be used are null.
+    pub fn read(&self, table: &Path, share: Share, codec: &KeyCodec, buckets: &Buckets, job: &Job) -> Result<()> {
         let carried = &self.schema.fields()[self.key_count..];
-        let buckets =
-            Buckets::new(count, carried.iter().map(|field| field.data_type().clone()).collect(), table).one_of(2);
         let is_used = |name: &str| {
             !self.plan.lifetime_columns().any(|(_, column)| column.feature.name == name && !column.uses_carry)
         };
-        for name in self.plan.carry_files.iter().filter(|_| carried.iter().any(|field| is_used(field.name()))) {
+        for name in share.of(&self.plan.carry_files).filter(|_| carried.iter().any(|field| is_used(field.name()))) {
             for batch in read_parquet(&folder_in(table).join(name))? {
                 job.check()?;
                 let batch = batch?;
@@ -89,7 +92,7 @@ impl<'a> Carry<'a> {
                 )?;
             }
         }
-        Ok(buckets)
+        Ok(())
     }
 
     /// For each of the plan's columns that goes on from the carry, its own timeline: the carry, then the later rows.

@@ -18,6 +18,7 @@ mod run;
 mod staleness;
 mod state;
 mod sweep;
+mod tasks;
 mod update;
 
 use std::path::Path;
@@ -28,6 +29,7 @@ pub use plan::Goal;
 pub use preview::rows_of;
 pub use staleness::assess;
 pub use state::TableState;
+pub use tasks::{RunTasks, Step};
 pub use update::update;
 
 use crate::definition::{RefreshStrategy, TableFeature};

@@ -1,5 +1,6 @@
 //! Decides which boundaries of which features to compute. It reads nothing: all here is arithmetic on intervals.
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::staleness::{SourceFacts, Standing};
@@ -22,7 +23,7 @@ pub enum Goal<'a> {
 }
 
 /// All intervals are of boundary numbers.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub columns: Vec<ColumnPlan>,
     /// Where the goal has some value recomputed.
@@ -39,7 +40,7 @@ pub struct Plan {
     pub next: TableState,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ColumnPlan {
     pub feature: TableFeature,
     /// Elsewhere the stored value stays.
@@ -51,6 +52,7 @@ pub struct ColumnPlan {
     /// Whether it is a lifetime window that goes on from its carry, and not from the source's first row.
     pub uses_carry: bool,
     /// Once this job has committed.
+    #[serde(skip)]
     pub standing: Standing,
 }
 

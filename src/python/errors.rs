@@ -25,3 +25,11 @@ impl From<Error> for PyErr {
         }
     }
 }
+
+/// An exception from Python code that the core has called.
+pub fn from_python(py: Python, error: &PyErr) -> Error {
+    match error.value(py).to_string() {
+        message if error.is_instance_of::<InvalidParameterValue>(py) => Error::Invalid(message),
+        message => Error::Failed(message),
+    }
+}

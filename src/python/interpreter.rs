@@ -8,12 +8,12 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Schema};
 use pyo3::prelude::*;
 
-use super::errors::InvalidParameterValue;
+use super::errors::from_python;
 use super::frame::{Frame, Stream};
 use super::json::Json;
 use crate::columns::{self, conform};
 use crate::definition::PythonFunction;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::interpreter::{Interpreter, KafkaClient};
 
 pub struct ThisInterpreter;
@@ -46,11 +46,5 @@ impl Interpreter for ThisInterpreter {
 }
 
 fn rows_from(call: impl FnOnce(Python) -> PyResult<Stream>) -> Result<columns::Frame> {
-    let stream = Python::attach(|py| {
-        call(py).map_err(|error| match error.value(py).to_string() {
-            message if error.is_instance_of::<InvalidParameterValue>(py) => Error::Invalid(message),
-            message => Error::Failed(message),
-        })
-    });
-    stream?.collect()
+    Python::attach(|py| call(py).map_err(|error| from_python(py, &error)))?.collect()
 }

@@ -3,6 +3,7 @@
 //! Rows cross as Arrow. Definitions, requests and reports cross as JSON, in the serde form of `crate::definition`.
 
 mod call;
+mod cluster;
 mod definitions;
 mod errors;
 mod frame;
@@ -10,6 +11,7 @@ mod interpreter;
 mod json;
 mod kafka;
 mod records;
+mod tasks;
 mod training;
 mod values;
 mod workspace;
@@ -23,6 +25,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<frame::Frame>()?;
+    module.add_class::<tasks::JoinTask>()?;
+    module.add_class::<tasks::Task>()?;
     module.add_class::<training::TrainingSet>()?;
     module.add_class::<workspace::Workspace>()?;
     module.add_function(wrap_pyfunction!(definitions::validated, module)?)

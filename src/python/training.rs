@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use super::frame::Frame;
 use super::json::Json;
 use super::workspace::Workspace;
-use crate::training::{self, Recipe};
+use crate::training::{self, PinnedSet, Recipe, Stage, Survey};
 
 #[pyclass(frozen, module = "transom._native")]
 pub struct TrainingSet(pub training::TrainingSet);
@@ -14,6 +14,28 @@ pub struct TrainingSet(pub training::TrainingSet);
 impl TrainingSet {
     fn load(&self, py: Python, workspace: &Workspace) -> PyResult<Frame> {
         workspace.call(py, |_, job| self.0.load(job).map(Frame))
+    }
+
+    fn pinned(&self) -> Json<PinnedSet> {
+        Json(self.0.pinned())
+    }
+
+    fn stages(
+        &self,
+        py: Python,
+        workspace: &Workspace,
+        surveys: Json<Vec<Survey>>,
+        slots: usize,
+    ) -> PyResult<Json<Vec<Stage>>> {
+        workspace.call(py, |_, job| self.0.stages(surveys.0, slots, job).map(Json))
+    }
+
+    fn labels(&self) -> Frame {
+        Frame(self.0.frame().clone())
+    }
+
+    fn output(&self) -> Frame {
+        Frame(self.0.output())
     }
 
     fn recipe(&self) -> Json<Recipe> {

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use super::call::interruptible;
+use super::cluster::Executor;
 use super::frame::{Frame, Stream};
 use super::interpreter::ThisInterpreter;
 use super::json::Json;
@@ -47,7 +48,7 @@ impl Workspace {
 #[pymethods]
 impl Workspace {
     #[new]
-    #[pyo3(signature = (folder, principal, clock=None, memory_limit=None, worker_command=Vec::new(), package_folder=None, registry=None, is_principal_implied=false))]
+    #[pyo3(signature = (folder, principal, clock=None, memory_limit=None, worker_command=Vec::new(), package_folder=None, registry=None, is_principal_implied=false, executor=None))]
     #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python,
@@ -59,6 +60,7 @@ impl Workspace {
         package_folder: Option<PathBuf>,
         registry: Option<String>,
         is_principal_implied: bool,
+        executor: Option<Py<PyAny>>,
     ) -> Result<Self> {
         let memory_limit = memory_limit.map(|bytes| bytes.max(0) as usize);
         let settings = Settings {
@@ -69,6 +71,7 @@ impl Workspace {
             package_folder,
             registry,
             interpreter: Some(Arc::new(ThisInterpreter)),
+            cluster: executor.map(|executor| Arc::new(Executor(executor)) as _),
         };
         Ok(Self { core: py.detach(|| without_panics(|| crate::Workspace::open(&folder, settings)))?.into(), clock })
     }

@@ -4,15 +4,16 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanBufferBuilder};
 use arrow::array::{Int64Array, RecordBatch, UInt32Array, make_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::{filter_record_batch, take_record_batch};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::DataType;
 use parking_lot::Mutex;
 
 use super::gather::gather;
-use super::keys::{Entities, narrowed, stable_hashes, widened};
+use super::keys::{bucket_of, narrowed, stable_hashes, widened};
+use super::sealed::SealedBuckets;
 use super::spill::SpillFile;
 use crate::columns::counting_sort;
 use crate::error::{Context, Result};
@@ -20,7 +21,6 @@ use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::runtime::threads;
 use crate::time::Micros;
-use crate::window::Grouping;
 
 /// A bucket of this many rows is swept inside the processor's cache.
 const ROWS_PER_BUCKET: u64 = 1 << 16;
@@ -28,12 +28,6 @@ const ROWS_PER_BUCKET: u64 = 1 << 16;
 const MAX_BUCKETS: u64 = 1 << 10;
 /// Spilling less than this at a time would cost more in bookkeeping than it frees.
 const LEAST_SPILL_BYTES: usize = 256 << 10;
-const CHUNKS_AT_ONCE: usize = 32;
-
-/// Sweeping a bucket takes about this many times its size.
-const SWEEP_OVERHEAD: usize = 4;
-/// A bucket smaller than this is never swept in stretches.
-const LEAST_SPLIT_BYTES: usize = 4 << 20;
 
 /// Rows as the shuffle moves them.
 pub struct Rows {
@@ -43,8 +37,17 @@ pub struct Rows {
     pub values: Vec<ArrayRef>,
 }
 
+impl Rows {
+    /// From a batch of a bucket's keys, times and values.
+    pub fn of(batch: &RecordBatch) -> Self {
+        let (keys, times) = (widened(batch.column(0)), batch.column(1).as_primitive().clone());
+        Self { keys, times, values: batch.columns()[2..].to_vec() }
+    }
+}
+
 pub struct Buckets {
     count: usize,
+    parts: usize,
     value_types: Vec<DataType>,
     spill_folder: PathBuf,
     /// One bit per range of key hashes, set where a wanted key falls. Without it, all keys are wanted.
@@ -70,37 +73,15 @@ struct Chunks {
 }
 
 /// A batch of key, time and values, ordered by bucket.
-struct Chunk {
+pub(super) struct Chunk {
     columns: Vec<ArrayData>,
     starts: Vec<u32>,
     first_time: Micros,
-    row_bytes: usize,
-}
-
-/// Which of a bucket's rows to load.
-#[derive(Clone, Copy)]
-pub enum Selection<'a> {
-    All,
-    Times(&'a Intervals),
-    /// An even sample of about this many bytes.
-    Sample(usize),
-}
-
-/// One bucket's rows, with their entities numbered.
-pub struct Loaded {
-    pub entities: Vec<u32>,
-    pub times: Vec<Micros>,
-    pub values: Vec<ArrayRef>,
-}
-
-impl Loaded {
-    pub fn grouping(&self, entities: &Entities) -> Grouping {
-        Grouping::new(&self.entities, &self.times, entities.count())
-    }
+    pub row_bytes: usize,
 }
 
 impl Chunk {
-    fn rows(&self, bucket: usize) -> Range<usize> {
+    pub fn rows(&self, bucket: usize) -> Range<usize> {
         self.starts[bucket] as usize..self.starts[bucket + 1] as usize
     }
 }
@@ -120,7 +101,7 @@ impl Chunks {
 }
 
 /// A bucket's rows from `chunks`, of which there is at least one.
-fn joined(chunks: &[Chunk], bucket: usize) -> Result<RecordBatch> {
+pub(super) fn joined(chunks: &[Chunk], bucket: usize) -> Result<RecordBatch> {
     let columns = chunks[0].columns.iter().enumerate().map(|(column, first)| {
         gather(chunks.iter().map(|chunk| (&chunk.columns[column], chunk.rows(bucket))), first.data_type())
     });
@@ -137,7 +118,7 @@ impl Buckets {
     pub fn new(count: usize, value_types: Vec<DataType>, spill_folder: &Path) -> Self {
         let spill_folder = spill_folder.to_owned();
         let (held, spilled) = Default::default();
-        Self { count, value_types, spill_folder, wanted_hashes: None, shares: 1, held, spilled }
+        Self { count, parts: 1, value_types, spill_folder, wanted_hashes: None, shares: 1, held, spilled }
     }
 
     /// Drops nearly all rows whose key is not among `keys`.
@@ -147,6 +128,11 @@ impl Buckets {
         wanted.append_n(bits, false);
         stable_hashes(keys).into_iter().for_each(|hash| wanted.set_bit(hash as usize & (bits - 1), true));
         Self { wanted_hashes: Some(wanted.finish()), ..self }
+    }
+
+    /// For rows that all come from one of `parts` buckets, which are split further.
+    pub fn within(self, parts: usize) -> Self {
+        Self { parts, ..self }
     }
 
     pub fn one_of(self, shares: usize) -> Self {
@@ -161,11 +147,11 @@ impl Buckets {
             times.iter().fold((Micros::MAX, Micros::MIN), |(a, b), &time| (a.min(time), b.max(time)));
         let span = least..greatest.saturating_add(1);
         let discarded = self.count as u32;
-        let bucket_of = |hash: u64| match &self.wanted_hashes {
+        let home = |hash: u64| match &self.wanted_hashes {
             Some(wanted) if !wanted.value(hash as usize & (wanted.len() - 1)) => discarded,
-            _ => (((hash >> 32) * self.count as u64) >> 32) as u32,
+            _ => bucket_of(hash, self.parts as u32, self.count),
         };
-        let mut buckets: Vec<u32> = stable_hashes(&rows.keys).into_iter().map(bucket_of).collect();
+        let mut buckets: Vec<u32> = stable_hashes(&rows.keys).into_iter().map(home).collect();
         if let (None, [only]) = (&nulls, wanted.ranges()) {
             if !wanted.covers(&span) {
                 buckets
@@ -215,82 +201,10 @@ impl Buckets {
     pub fn seal(self) -> SealedBuckets {
         let Held { staying, leaving } = self.held.into_inner();
         let (first, last, spilled) = (staying.settled(), leaving.settled(), self.spilled.into_inner());
-        SealedBuckets { count: self.count, value_types: self.value_types, first, spilled, last }
+        SealedBuckets { count: self.count, parts: self.parts, value_types: self.value_types, first, spilled, last }
     }
 }
 
-/// Buckets that any number of threads can read.
-pub struct SealedBuckets {
-    pub count: usize,
-    value_types: Vec<DataType>,
-    first: Vec<Chunk>,
-    spilled: SpillFile,
-    last: Vec<Chunk>,
-}
-
-impl SealedBuckets {
-    /// About how many bytes a bucket's rows take.
-    pub fn bytes(&self, bucket: usize) -> usize {
-        let held = self.first.iter().chain(&self.last).map(|chunk| chunk.rows(bucket).len() * chunk.row_bytes);
-        held.sum::<usize>() + self.spilled.bytes(bucket)
-    }
-
-    /// A bucket's rows in the order they came, in batches that are small even if a busy key fills the bucket.
-    fn batches(&self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> {
-        let [first, last] =
-            [&self.first, &self.last].map(|chunks| chunks.chunks(CHUNKS_AT_ONCE).map(move |some| joined(some, bucket)));
-        first.chain(self.spilled.read(bucket)).chain(last)
-    }
-
-    /// The buckets, largest first, so that a busy key's does not start when the other threads are nearly done.
-    pub fn by_size(&self) -> Vec<usize> {
-        let mut buckets: Vec<usize> = (0..self.count).collect();
-        buckets.sort_by_cached_key(|&bucket| std::cmp::Reverse(self.bytes(bucket)));
-        buckets
-    }
-
-    /// Times that cut a bucket too large to sweep at once into even stretches. For most buckets there are none.
-    pub fn cuts(&self, bucket: usize, job: &Job) -> Result<Vec<Micros>> {
-        let allowed = (job.memory_limit() / (2 * SWEEP_OVERHEAD * threads()?)).max(LEAST_SPLIT_BYTES);
-        let stretches = self.bytes(bucket).div_ceil(allowed);
-        if stretches <= 1 {
-            return Ok(Vec::new());
-        }
-        let mut times = self.load(bucket, Selection::Sample(1 << 20), &mut Entities::default())?.times;
-        times.sort_unstable();
-        Ok(times.iter().step_by(times.len().div_ceil(stretches)).skip(1).copied().collect())
-    }
-
-    pub fn load(&self, bucket: usize, selection: Selection, entities: &mut Entities) -> Result<Loaded> {
-        let stride = if let Selection::Sample(bytes) = selection { self.bytes(bucket).div_ceil(bytes) } else { 1 };
-        let select = |batch: Result<RecordBatch>| {
-            let mut batch = batch?;
-            if let Selection::Times(only) = selection {
-                let times = batch.column(1).as_primitive::<Int64Type>();
-                batch = filter_record_batch(&batch, &BooleanArray::from_unary(times, |time| only.contains(time)))?;
-            } else if stride > 1 {
-                let rows = UInt32Array::from_iter_values((0..batch.num_rows() as u32).step_by(stride));
-                batch = take_record_batch(&batch, &rows)?;
-            }
-            Ok(batch)
-        };
-        let batches = self.batches(bucket).map(select).collect::<Result<Vec<_>>>()?;
-        let rows = batches.iter().map(RecordBatch::num_rows).sum();
-        let mut loaded =
-            Loaded { entities: Vec::with_capacity(rows), times: Vec::with_capacity(rows), values: Vec::new() };
-        for batch in &batches {
-            entities.expect(loaded.entities.len().max(1024), rows - loaded.entities.len());
-            entities.number(&widened(batch.column(0)), &mut loaded.entities);
-            loaded.times.extend_from_slice(batch.column(1).as_primitive::<Int64Type>().values());
-        }
-        for (column, data_type) in (2..).zip(&self.value_types) {
-            let parts: Vec<ArrayData> = batches.iter().map(|batch| batch.column(column).to_data()).collect();
-            loaded.values.push(gather(parts.iter().map(|part| (part, 0..part.len())), data_type)?);
-        }
-        Ok(loaded)
-    }
-}
-
-fn untitled(columns: impl Iterator<Item = ArrayRef>) -> Result<RecordBatch> {
+pub(super) fn untitled(columns: impl Iterator<Item = ArrayRef>) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?)
 }

@@ -72,6 +72,16 @@ pub fn stable_hashes(keys: &dyn Array) -> Vec<u64> {
     }
 }
 
+/// Which of `count` ranges a hash is in, within whichever of `parts` equal ranges holds it.
+pub fn bucket_of(hash: u64, parts: u32, count: usize) -> u32 {
+    ((u64::from(((hash >> 32) as u32).wrapping_mul(parts)) * count as u64) >> 32) as u32
+}
+
+/// Each encoded key's bucket, of `count`.
+pub fn buckets_of(keys: &dyn Array, count: usize) -> Vec<u32> {
+    stable_hashes(keys).into_iter().map(|hash| bucket_of(hash, 1, count)).collect()
+}
+
 /// Encoded keys in half the memory, if they are words that allow it.
 pub fn narrowed(keys: ArrayRef) -> ArrayRef {
     let fit =

@@ -3,7 +3,9 @@
 mod buckets;
 mod gather;
 mod keys;
+mod sealed;
 mod spill;
 
-pub use buckets::{Buckets, Loaded, Rows, SealedBuckets, Selection};
-pub use keys::{Entities, KeyCodec};
+pub use buckets::{Buckets, Rows};
+pub use keys::{Entities, KeyCodec, buckets_of};
+pub use sealed::{Loaded, SealedBuckets, Selection};

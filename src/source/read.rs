@@ -7,6 +7,7 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::DataType;
 
 use super::{EventSource, position_or_push};
+use crate::cluster::Share;
 use crate::columns::{any_null, micros};
 use crate::delta::{DataFile, WantedValues};
 use crate::error::Result;
@@ -42,8 +43,12 @@ impl EventSource {
             evaluator: self.evaluator(inputs)?,
             files,
             times,
-            input_types: inputs.iter().map(|&input| self.field(input).data_type().clone()).collect(),
+            input_types: self.types_of(inputs),
         })
+    }
+
+    pub fn types_of(&self, columns: &[usize]) -> Vec<DataType> {
+        columns.iter().map(|&column| self.field(column).data_type().clone()).collect()
     }
 
     /// The key and time of each row that has both, with a time in `times`.
@@ -64,6 +69,16 @@ impl<'a> EventRead<'a> {
     pub fn and(mut self, files: &'a [DataFile], times: Intervals) -> Self {
         self.files.extend(files);
         Self { times, ..self }
+    }
+
+    pub fn only(self, share: Share) -> Self {
+        Self { files: share.of_files(self.files), ..self }
+    }
+
+    /// Adds its files to those that the source reports as read, and returns how many they are.
+    pub fn count_as_opened(&self) -> usize {
+        self.source.opened.lock().extend(self.files.iter().map(|file| file.path.clone()));
+        self.files.len()
     }
 
     pub fn rows_estimate(&self) -> u64 {
@@ -90,7 +105,7 @@ pub fn read_together(reads: &[(&EventRead, &KeyCodec, &Buckets)], job: &Job) -> 
     for (read, ..) in reads {
         let projection = read.evaluator.inputs().iter().map(|&column| position_or_push(&mut columns, column));
         needs.push((projection.collect(), read.files.iter().map(|file| file.path.as_str()).collect()));
-        read.source.opened.lock().extend(read.files.iter().map(|file| file.path.clone()));
+        read.count_as_opened();
     }
     let times = Intervals::union_of(reads.iter().map(|(read, ..)| &read.times));
     let shares_time = reads.iter().all(|(read, ..)| read.source.stored_time() == first.source.stored_time());

@@ -19,6 +19,8 @@ pub struct SourceRows {
     pub has_sql: bool,
     /// How messages name the source.
     pub label: String,
+    /// The time that its SQL takes for the present.
+    pub now: Micros,
 }
 
 impl SourceRows {
@@ -31,7 +33,7 @@ impl SourceRows {
         if let Some(declared) = &source.dataframe_schema {
             check_schema(declared, program.fields(), &label).context(|| "dataframe_schema")?;
         }
-        Ok(Self { table, program, has_sql: filter.or(transformation).is_some(), label })
+        Ok(Self { table, program, has_sql: filter.or(transformation).is_some(), label, now })
     }
 
     pub fn collect(&self, job: &Job) -> Result<Frame> {

@@ -25,7 +25,8 @@ use crate::window::{Measure, Questions, Shape, Timeline, evaluate};
 pub struct Wanted<'a> {
     pub feature: &'a TableFeature,
     pub output: &'a DataType,
-    /// The label rows to compute it for. The others get null.
+    /// The label times to compute it for, and the rows that have them. The others get null.
+    pub times: &'a Intervals,
     pub rows: BooleanBuffer,
 }
 
@@ -39,7 +40,6 @@ pub struct Computation<'a> {
 /// A computation with its labels in buckets.
 struct Planned<'a> {
     computation: &'a Computation<'a>,
-    read: EventRead<'a>,
     /// Each feature's input, among the columns read.
     inputs: Vec<usize>,
     labels: SealedBuckets,
@@ -51,51 +51,91 @@ struct Planned<'a> {
 type Answers = (Vec<u32>, Vec<ArrayRef>);
 
 /// For each computation, one column per feature. Their sources are on one table, which is read once.
-pub fn compute(computations: &[Computation], spill_folder: &Path, job: &Job) -> Result<Vec<Vec<ArrayRef>>> {
+pub fn compute(computations: &[&Computation], spill_folder: &Path, job: &Job) -> Result<Vec<Vec<ArrayRef>>> {
     let shares = computations.len();
-    let planned = computations
-        .iter()
-        .map(|computation| Planned::new(computation, spill_folder, job))
-        .collect::<Result<Vec<_>>>()?;
-    let buckets = |plan: &Planned| {
-        Buckets::new(plan.labels.count, plan.read.input_types.clone(), spill_folder)
-            .for_keys(&plan.computation.labels.keys)
-            .one_of(shares)
-    };
-    let events: Vec<Buckets> = planned.iter().map(buckets).collect();
-    let reads: Vec<_> = planned
-        .iter()
-        .zip(&events)
-        .map(|(plan, events)| (&plan.read, &plan.computation.labels.codec, events))
-        .collect();
+    let (mut planned, mut reads, mut events) = (Vec::new(), Vec::new(), Vec::new());
+    for computation in computations {
+        let (read, asked) = (computation.read()?, computation.asked());
+        let count = Buckets::count_for(read.rows_estimate() + asked.count_set_bits() as u64)?;
+        let buckets = Buckets::new(count, read.input_types.clone(), spill_folder);
+        planned.push(Planned::new(computation, asked, count, 1, spill_folder, job)?);
+        events.push(buckets.for_keys(&computation.labels.keys).one_of(shares));
+        reads.push(read);
+    }
+    let reads = reads.iter().zip(computations).zip(&events);
+    let reads: Vec<_> = reads.map(|((read, computation), events)| (read, &computation.labels.codec, events)).collect();
     read_together(&reads, &job.part(0.4))?;
     planned.iter().zip(events).map(|(plan, events)| plan.sweep(events.seal(), &job.part(0.6 / shares as f64))).collect()
 }
 
-impl<'a> Planned<'a> {
-    fn new(computation: &'a Computation, spill_folder: &Path, job: &Job) -> Result<Self> {
-        let Computation { source, labels, features } = computation;
-        let mut columns = Vec::new();
-        let input = |wanted: &Wanted| Ok(position_or_push(&mut columns, source.bind(wanted.feature)?.0));
-        let inputs = features.iter().map(input).collect::<Result<_>>()?;
-        let mut masks = Vec::new();
-        let mask_of: Vec<usize> = features.iter().map(|wanted| position_or_push(&mut masks, &wanted.rows)).collect();
-        let spans: Vec<Intervals> = masks.iter().map(|mask| labels.spans(mask)).collect();
-        let times = features.iter().zip(mask_of).map(|(wanted, mask)| wanted.feature.times_read_at(&spans[mask]));
-        let read =
-            source.plan_read(&columns, Intervals::union_of(&times.collect::<Vec<_>>()), Some(&labels.key_columns))?;
+/// One column per feature, from `events` that were read elsewhere.
+pub fn compute_from(
+    computation: &Computation,
+    events: SealedBuckets,
+    spill: &Path,
+    job: &Job,
+) -> Result<Vec<ArrayRef>> {
+    Planned::new(computation, computation.asked(), events.count, events.parts, spill, job)?.sweep(events, job)
+}
 
-        let asked = masks.iter().fold(BooleanBuffer::new_unset(labels.len()), |asked, mask| &asked | mask);
+impl<'a> Computation<'a> {
+    /// The source columns to read, and the position among them of each feature's input.
+    fn columns(&self) -> Result<(Vec<usize>, Vec<usize>)> {
+        let mut columns = Vec::new();
+        let input = |wanted: &Wanted| Ok(position_or_push(&mut columns, self.source.bind(wanted.feature)?.0));
+        let inputs = self.features.iter().map(input).collect::<Result<_>>()?;
+        Ok((columns, inputs))
+    }
+
+    pub fn input_types(&self) -> Result<Vec<DataType>> {
+        Ok(self.source.types_of(&self.columns()?.0))
+    }
+
+    /// The label rows for which some feature is wanted.
+    fn asked(&self) -> BooleanBuffer {
+        self.features.iter().fold(BooleanBuffer::new_unset(self.labels.len()), |asked, wanted| &asked | &wanted.rows)
+    }
+
+    /// What its own labels need.
+    fn read(&self) -> Result<EventRead<'a>> {
+        let mut masks = Vec::new();
+        let mask_of: Vec<_> = self.features.iter().map(|wanted| position_or_push(&mut masks, &wanted.rows)).collect();
+        let spans: Vec<Intervals> = masks.iter().map(|mask| self.labels.spans(mask)).collect();
+        self.read_for(mask_of.into_iter().map(|mask| spans[mask].clone()), Some(&self.labels.key_columns))
+    }
+
+    /// What any labels with times in `spans` need.
+    pub fn read_within(&self, spans: &Intervals) -> Result<EventRead<'a>> {
+        self.read_for(self.features.iter().map(|wanted| wanted.times.intersect(spans)), None)
+    }
+
+    /// `spans` has each feature's label times.
+    fn read_for(&self, spans: impl Iterator<Item = Intervals>, keys: Option<&[ArrayRef]>) -> Result<EventRead<'a>> {
+        let times = self.features.iter().zip(spans).map(|(wanted, spans)| wanted.feature.times_read_at(&spans));
+        self.source.plan_read(&self.columns()?.0, Intervals::union_of(&times.collect::<Vec<_>>()), keys)
+    }
+}
+
+impl<'a> Planned<'a> {
+    /// Puts the `asked` labels in `count` buckets, within one of `parts` ranges of key hashes.
+    fn new(
+        computation: &'a Computation,
+        asked: BooleanBuffer,
+        count: usize,
+        parts: usize,
+        spill_folder: &Path,
+        job: &Job,
+    ) -> Result<Self> {
+        let Computation { labels, features, .. } = computation;
         let takes_all = features.iter().map(|wanted| wanted.rows == asked).collect();
-        let count = Buckets::count_for(read.rows_estimate() + asked.count_set_bits() as u64)?;
-        let buckets = Buckets::new(count, vec![DataType::UInt32], spill_folder);
+        let buckets = Buckets::new(count, vec![DataType::UInt32], spill_folder).within(parts);
         let rows = Rows {
             keys: labels.keys.clone(),
             times: Int64Array::new(labels.times.values().clone(), Some(NullBuffer::new(asked))),
             values: vec![Arc::new(UInt32Array::from_iter_values(0..labels.len() as u32))],
         };
         buckets.add(rows, &Intervals::all(), job)?;
-        Ok(Self { computation, read, inputs, labels: buckets.seal(), takes_all })
+        Ok(Self { computation, inputs: computation.columns()?.1, labels: buckets.seal(), takes_all })
     }
 
     fn sweep(&self, events: SealedBuckets, job: &Job) -> Result<Vec<ArrayRef>> {

@@ -96,6 +96,11 @@ impl Graph {
         self.nodes.iter().position(|node| node.is_feature && same_name(node.field.name(), feature.name())).unwrap_or(0)
     }
 
+    /// What a node looks up, if it is a table feature.
+    pub fn lookup(&self, node: usize) -> Option<&Lookup> {
+        if let Step::Table(lookup) = &self.nodes[node].step { Some(lookup) } else { None }
+    }
+
     fn source_for(&mut self, rows: &KeyedSource, catalog: &mut dyn Catalog) -> Result<usize> {
         // Opened even if it is known, since this definition may declare another schema.
         let source = catalog.source(rows)?;

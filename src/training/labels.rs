@@ -43,6 +43,15 @@ impl Labels {
         self.complete.len()
     }
 
+    /// The complete rows whose time is one of `times`.
+    pub fn at(&self, times: &Intervals) -> BooleanBuffer {
+        &self.complete & &BooleanBuffer::collect_bool(self.len(), |row| times.contains(self.times.value(row)))
+    }
+
+    pub fn has_any_at(&self, times: &Intervals) -> bool {
+        self.complete.set_indices().any(|row| times.contains(self.times.value(row)))
+    }
+
     /// A few ranges that hold the times of all the `chosen` rows.
     pub fn spans(&self, chosen: &BooleanBuffer) -> Intervals {
         spans_of(|| chosen.set_indices().map(|row| self.times.value(row)))

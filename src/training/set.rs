@@ -1,41 +1,37 @@
 //! A label frame with features bound to it, at the table versions that it was made on.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{Field, Schema};
 
-use super::from_source::{Computation, Wanted, compute};
-use super::from_store::{StoredRead, read_stored, rows_at};
-use super::graph::{Graph, Lookup, Node, Step, call};
+use super::graph::{Graph, Node, Step, call};
 use super::labels::Labels;
+use super::look_up::{Values, look_up};
 use super::recipe::Recipe;
+use super::routes::routes;
 use crate::columns::{Frame, batch_of, canonical_type, find_column, type_name};
 use crate::definition::{Feature, check_distinct, same_name};
 use crate::error::{Context, Result, did_you_mean, refuse};
 use crate::interpreter::Interpreter;
-use crate::intervals::Intervals;
 use crate::job::Job;
-use crate::materialize::assess;
 use crate::source::position_or_push;
 
 pub struct TrainingSet {
     frame: Frame,
-    features: Vec<Feature>,
-    graph: Graph,
+    pub(super) features: Vec<Feature>,
+    pub(super) graph: Graph,
     /// For each of the graph's sources that is read.
-    labels: BTreeMap<usize, Labels>,
+    pub(super) labels: BTreeMap<usize, Labels>,
     /// The frame's columns that are returned.
     kept: Vec<usize>,
     /// The nodes that are returned.
     added: Vec<usize>,
     label_columns: Vec<String>,
+    pub(super) exclude_columns: Vec<String>,
     interpreter: Arc<dyn Interpreter>,
-    spill_folder: PathBuf,
+    pub(super) spill_folder: PathBuf,
 }
 
 pub struct Shaping<'a> {
@@ -107,37 +103,54 @@ impl TrainingSet {
                 _ => {}
             }
         }
-        Ok(Self { frame, features, graph, labels, kept, added, label_columns, interpreter, spill_folder })
+        let exclude_columns = shaping.exclude_columns.to_vec();
+        Ok(Self {
+            frame,
+            features,
+            graph,
+            labels,
+            kept,
+            added,
+            label_columns,
+            exclude_columns,
+            interpreter,
+            spill_folder,
+        })
     }
 
     /// The label rows, in their order, with one more column per feature.
     pub fn load(&self, job: &Job) -> Result<Frame> {
-        let (nodes, rows) = (&self.graph.nodes, self.frame.rows());
+        let has_labels = |source, times: &_| self.labels[&source].has_any_at(times);
+        let routes = routes(&self.graph, &self.needed(), has_labels, job)?;
+        self.assemble(&self.frame, look_up(&self.graph, &self.labels, &routes, &self.spill_folder, job)?, job)
+    }
+
+    /// The nodes that the returned features are computed from, in order.
+    pub(super) fn needed(&self) -> Vec<usize> {
         let needed = self.graph.needed_for(&self.added);
-        let needed = || nodes.iter().enumerate().filter(|(position, _)| needed[*position]);
-        let lookups = needed().filter_map(|(position, node)| match &node.step {
-            Step::Table(lookup) => Some((position, lookup.as_ref())),
-            _ => None,
-        });
-        let mut values = self.look_up(&lookups.collect::<Vec<_>>(), job)?;
-        for (position, Node { field, step, .. }) in needed() {
-            let given =
-                |name| self.frame.column_as(find_column(self.frame.schema.fields(), name, "df")?, field.data_type());
+        (0..needed.len()).filter(|&node| needed[node]).collect()
+    }
+
+    /// The result for a `frame` that starts with the label frame's columns, from its table features' `values`.
+    pub(super) fn assemble(&self, frame: &Frame, mut values: Values, job: &Job) -> Result<Frame> {
+        for position in self.needed() {
+            let Node { field, step, .. } = &self.graph.nodes[position];
+            let given = |name| frame.column_as(find_column(frame.schema.fields(), name, "df")?, field.data_type());
             let column = match step {
                 Step::Table(_) => continue,
                 Step::Request(column) => given(column)?,
                 Step::Given => given(field.name()).context(|| "df")?,
                 Step::Call { function, arguments } => {
                     let arguments = arguments.iter().map(|argument| values[argument].clone()).collect();
-                    call(&*self.interpreter, function, arguments, field.data_type(), rows, job)
+                    call(&*self.interpreter, function, arguments, field.data_type(), frame.rows(), job)
                         .context(|| format!("feature `{}`", field.name()))?
                 }
             };
             values.insert(position, column);
         }
-        let schema = Arc::new(Schema::new(self.output_fields().cloned().collect::<Vec<_>>()));
+        let schema = self.output().schema;
         let mut first = 0;
-        let batches = self.frame.batches.iter().map(|batch| {
+        let batches = frame.batches.iter().map(|batch| {
             let own = self.kept.iter().map(|&column| batch.column(column).clone());
             let columns =
                 own.chain(self.added.iter().map(|node| values[node].slice(first, batch.num_rows()))).collect();
@@ -147,101 +160,19 @@ impl TrainingSet {
         Ok(Frame { batches: batches.collect::<Result<_>>()?, schema })
     }
 
+    /// No rows, and the columns of the result.
+    pub fn output(&self) -> Frame {
+        Frame { schema: Arc::new(Schema::new(self.output_fields().cloned().collect::<Vec<_>>())), batches: Vec::new() }
+    }
+
+    /// The label rows.
+    pub fn frame(&self) -> &Frame {
+        &self.frame
+    }
+
     fn output_fields(&self) -> impl Iterator<Item = &Field> {
         let own = self.kept.iter().map(|&column| self.frame.schema.field(column));
         own.chain(self.added.iter().map(|&node| &self.graph.nodes[node].field))
-    }
-
-    /// The values of table features, by node: from offline tables where they serve, and from sources elsewhere.
-    fn look_up(&self, lookups: &[(usize, &Lookup)], job: &Job) -> Result<BTreeMap<usize, ArrayRef>> {
-        let output = |node: usize| self.graph.nodes[node].field.data_type();
-        let mut stored_rows = BTreeMap::new();
-        let mut by_table: BTreeMap<_, BTreeMap<usize, Vec<(usize, Wanted)>>> = BTreeMap::new();
-        let mut earliest = BTreeMap::new();
-        let stale = self.stale_boundaries(lookups, job)?;
-        for &(node, Lookup { feature, source: position, stored }) in lookups {
-            let (source, labels) = (&self.graph.sources[*position].1, &self.labels[position]);
-            let mut earliest = || match earliest.get(position) {
-                Some(known) => Ok(*known),
-                None => source
-                    .earliest(None, job)
-                    .map(|found| *earliest.entry(*position).or_insert(found.map(|found| found.time))),
-            };
-            let mut rows = labels.complete.clone();
-            if let Some(stored) = stored {
-                let usable = Intervals::before(stored.state.through + 1)
-                    .minus(stale.get(&feature.name).unwrap_or(&Intervals::default()));
-                let covered = rows_at(labels, feature, &usable);
-                rows = &rows & &!&covered;
-                stored_rows.insert(node, covered);
-            }
-            let waits = feature.window.waits_to_fill() && rows.count_set_bits() > 0;
-            let emitting = feature.window.emitting(if waits { earliest()? } else { None });
-            let wanted = Wanted { feature, output: output(node), rows: &rows & &rows_at(labels, feature, &emitting) };
-            by_table.entry(source.rows.table.folder()).or_default().entry(*position).or_default().push((node, wanted));
-        }
-        let mut values = BTreeMap::new();
-        let job = &job.part(1.0 / by_table.len().max(1) as f64);
-        for sources in by_table.into_values() {
-            let computation = |(source, wanted): (usize, Vec<(usize, _)>)| {
-                let (nodes, features): (Vec<usize>, _) = wanted.into_iter().unzip();
-                (nodes, Computation { source: &self.graph.sources[source].1, labels: &self.labels[&source], features })
-            };
-            let (nodes, computations): (Vec<_>, Vec<_>) = sources.into_iter().map(computation).unzip();
-            values.extend(
-                nodes.into_iter().flatten().zip(compute(&computations, &self.spill_folder, job)?.into_iter().flatten()),
-            );
-        }
-        self.fill_from_stores(lookups, &stored_rows, &mut values, &job.part(0.0))?;
-        Ok(values)
-    }
-
-    /// By feature, the stored values that are to be computed again.
-    fn stale_boundaries(&self, lookups: &[(usize, &Lookup)], job: &Job) -> Result<HashMap<String, Intervals>> {
-        let mut by_table = BTreeMap::new();
-        for (_, Lookup { feature, source, stored }) in lookups {
-            if let Some(stored) = stored.as_ref().filter(|stored| !stored.reads_stale) {
-                by_table
-                    .entry(stored.table.folder())
-                    .or_insert((&stored.state, *source, Vec::new()))
-                    .2
-                    .push(feature.clone());
-            }
-        }
-        let mut stale = HashMap::new();
-        for (state, source, features) in by_table.into_values() {
-            let standings = assess(state, &features, &self.graph.sources[source].1, job)?;
-            stale.extend(standings.into_iter().map(|(name, standing)| (name, standing.stale)));
-        }
-        Ok(stale)
-    }
-
-    fn fill_from_stores(
-        &self,
-        lookups: &[(usize, &Lookup)],
-        stored_rows: &BTreeMap<usize, BooleanBuffer>,
-        values: &mut BTreeMap<usize, ArrayRef>,
-        job: &Job,
-    ) -> Result<()> {
-        let mut by_table: BTreeMap<_, (Vec<usize>, Vec<StoredRead>)> = BTreeMap::new();
-        for &(node, Lookup { feature, source, stored }) in lookups {
-            if let Some((stored, rows)) =
-                stored.as_ref().zip(stored_rows.get(&node)).filter(|(_, rows)| rows.count_set_bits() > 0)
-            {
-                let (nodes, reads) = by_table.entry((stored.table.folder(), *source)).or_default();
-                nodes.push(node);
-                reads.push(StoredRead { feature, stored, output: self.graph.nodes[node].field.data_type(), rows });
-            }
-        }
-        for ((_, source), (nodes, reads)) in by_table {
-            for (node, stored) in nodes.into_iter().zip(read_stored(&self.labels[&source], &reads, job)?) {
-                let is_stored = BooleanArray::from(stored_rows[&node].clone());
-                let merged =
-                    if is_stored.false_count() == 0 { stored } else { zip(&is_stored, &stored, &values[&node])? };
-                values.insert(node, merged);
-            }
-        }
-        Ok(())
     }
 
     pub fn recipe(&self) -> Recipe {

@@ -37,6 +37,7 @@ use parking_lot::Mutex;
 pub use schedule::Pending;
 pub use tables::TableRows;
 
+use crate::cluster::Cluster;
 use crate::definition::check_principal;
 use crate::error::{Context, Error, Result, refuse};
 use crate::interpreter::Interpreter;
@@ -62,6 +63,8 @@ pub struct Settings {
     /// Put first on the worker's `PYTHONPATH`, so that it imports the same copy of the package as its caller.
     pub package_folder: Option<PathBuf>,
     pub interpreter: Option<Arc<dyn Interpreter>>,
+    /// Runs the tasks that write offline tables. With one, a backfill runs in a thread, and not in a worker process.
+    pub cluster: Option<Arc<dyn Cluster>>,
 }
 
 /// A folder that holds a registry and managed tables. Any number of processes and threads may use one at once.
@@ -122,6 +125,6 @@ impl Workspace {
 
     /// A job for one call made at `now`.
     pub fn job(&self, now: Micros) -> Job {
-        Job::new(now, self.memory_limit)
+        Job::new(now, self.memory_limit).on(self.settings.cluster.clone())
     }
 }

@@ -1,9 +1,10 @@
-//! A backfill's life in its worker process, and how others end it.
+//! A backfill's life in its worker, and how others end it.
 //!
 //! A lease cannot stop a Delta commit by itself. The worker takes its snapshot, checks its lease and commits on
 //! exactly that version; whoever revokes the lease then makes an empty commit before reporting the final state.
 
 use std::fs::File;
+use std::io::Write;
 use std::process::Command;
 
 use super::Workspace;
@@ -15,6 +16,7 @@ use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
 use crate::materialize::Goal;
 use crate::registry::{Operation, Revocation};
+use crate::runtime::STACK_BYTES;
 use crate::time::in_calendar;
 
 impl Workspace {
@@ -23,9 +25,31 @@ impl Workspace {
     }
 
     pub(super) fn start_worker(&self, operation: Operation, log: File) -> Result<BackfillStatus> {
+        let start = if self.settings.cluster.is_some() { Self::start_thread } else { Self::start_process };
+        match start(self, &operation.id, log) {
+            Ok(()) => Ok(operation.status),
+            Err(error) => {
+                self.revoke(&operation.id, Revocation::Lost { reason: format!("its worker could not start: {error}") })
+            }
+        }
+    }
+
+    /// Only this process can reach its cluster. The lease ends with it, as it does with a worker process.
+    fn start_thread(&self, id: &str, mut log: File) -> Result<()> {
+        let (workspace, id) = (Self::open(&self.folder, self.settings.clone())?, id.to_owned());
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+            if let Err(error) = without_panics(|| workspace.run_backfill(&id)) {
+                // Whoever finds the lease lost reports the log's last line.
+                let _ = writeln!(log, "{error}");
+            }
+        })?;
+        Ok(())
+    }
+
+    fn start_process(&self, id: &str, log: File) -> Result<()> {
         let mut words = self.settings.worker_command.iter();
         let mut command = Command::new(words.next().cloned().unwrap_or_default());
-        command.args(words).arg(&self.folder).arg(&operation.id);
+        command.args(words).arg(&self.folder).arg(id);
         let inherited = std::env::var_os("PYTHONPATH").unwrap_or_default();
         let inherited = std::env::split_paths(&inherited).flat_map(std::path::absolute);
         if let Ok(search_path) = std::env::join_paths(self.settings.package_folder.iter().cloned().chain(inherited)) {
@@ -37,22 +61,18 @@ impl Workspace {
         };
         // Not the caller's folder, where a file could shadow a module that the worker imports.
         command.current_dir(self.folder.join("operations"));
-        match self.lease(&operation.id).start_worker(command, log) {
-            Ok(()) => Ok(operation.status),
-            Err(error) => {
-                self.revoke(&operation.id, Revocation::Lost { reason: format!("its worker could not start: {error}") })
-            }
-        }
+        self.lease(id).start_worker(command, log)
     }
 
-    /// The body of the worker process.
+    /// The body of the worker.
     pub fn run_backfill(&self, id: &str) -> Result<()> {
         let start = |operation: &mut Operation| operation.status.state = BackfillState::Running;
         let operation = self.registry.write(|session| session.update_active(id, start))?;
         if operation.status.state.is_final() {
             return Ok(());
         }
-        let (lease, job) = (self.lease(id), Job::new(operation.submitted, operation.memory_limit));
+        let lease = self.lease(id);
+        let job = Job::new(operation.submitted, operation.memory_limit).on(self.settings.cluster.clone());
         let mut status = operation.status.clone();
         lease.hold(&job, operation.memory_limit, || {
             let result = without_panics(|| self.backfill_tables(&operation, &mut status, &job));

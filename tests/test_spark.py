@@ -1,0 +1,251 @@
+"""Jobs on a Spark cluster give what they give on threads, to the bit."""
+
+import _thread
+import random
+import sys
+import threading
+import time
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+from pyspark import TaskContext
+from pyspark.sql import DataFrame as SparkFrame
+from reference import Definition
+from spark_cluster import running_cluster
+from support import (
+    LATEST,
+    LIFETIME,
+    PEAK,
+    RECENT,
+    SOURCE,
+    SPEND,
+    THREE_DAYS,
+    TIMESTAMP,
+    Workspace,
+    assert_identical,
+    assert_same_rows,
+    create_function,
+    day,
+    derived,
+    event,
+    frame,
+    full_name,
+    labels,
+    local,
+    offline_config,
+    raises_naming,
+    request_column,
+    table_source,
+)
+
+import transom
+from transom.entities import BackfillState
+from transom.errors import InvalidParameterValue, OperationFailed
+
+# With `--dist loadgroup`, one pytest process runs them all, and starts the only cluster.
+pytestmark = pytest.mark.xdist_group("spark")
+
+SPREAD = Definition("spread", "StddevSamp", THREE_DAYS)
+RECENT_VALUES = Definition("recent_values", "LastN", THREE_DAYS, argument=3)
+KEYS = [f"key{number}" for number in range(40)]
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    quick_start = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+    settings = {"driver.extraJavaOptions": quick_start, "executor.extraJavaOptions": quick_start}
+    with running_cluster(tmp_path_factory.mktemp("spark"), settings=settings | {"task.maxFailures": "2"}) as session:
+        yield session
+
+
+class Troubled(transom.spark.SparkExecutor):
+    """While `fails`, each task's first attempt does all its work and then fails. While `hangs`, sweeps never end."""
+
+    fails = hangs = False
+
+    def _task(self, name, *arguments):
+        run, fails = super()._task(name, *arguments), self.fails and name in ("scan", "take", "scan_for_join", "join")
+        hangs = self.hangs and name == "take" and "Sweep" in arguments[1]
+
+        def troubled(items):
+            yield from run(items)
+            time.sleep(600 * hangs)
+            if fails and TaskContext.get().attemptNumber() == 0:
+                raise OSError("the machine was lost")
+
+        return troubled
+
+
+@pytest.fixture
+def executor(spark):
+    return Troubled(spark)
+
+
+def random_events(seed, days):
+    draw = random.Random(seed)
+    rows = [event(draw.choice([*KEYS, None]), day(draw.uniform(*days)), draw.lognormvariate(0, 5)) for _ in range(400)]
+    return [row | {"shop": draw.randrange(5)} for row in rows]
+
+
+@pytest.fixture
+def pair(tmp_path, executor):
+    """A workspace on the cluster, whose source has four files, and one on threads with the same source."""
+    remote, here = Workspace(tmp_path / "remote", executor=executor), Workspace(tmp_path / "here")
+    for part in range(4):
+        remote.write(random_events(part, (10 * part, 10 * part + 10)), "append", shop=pa.int32())
+    here.fe.register_table(SOURCE, remote.fe.table_location(SOURCE))
+    return remote, here
+
+
+def on_both(pair, action):
+    """Does the same in both workspaces, checks their offline tables, and returns both results."""
+    results = [action(workspace) for workspace in pair]
+    assert_identical(*(workspace.stored() for workspace in pair))
+    return results
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def active_jobs(spark):
+    return spark.sparkContext.statusTracker().getActiveJobsIds()
+
+
+def test_runs_and_backfills_equal_local_ones_also_when_tasks_fail(pair, executor):
+    remote, _ = pair
+    on_both(pair, lambda ws: ws.materialize(SPEND, SPREAD, RECENT_VALUES, LIFETIME))
+    first, second = on_both(pair, lambda ws: ws.refresh(day(35)))
+    assert replace(first, table_name=second.table_name) == second
+    assert first.rows_written > 0 and first.source_files_read > 0
+
+    remote.write(random_events(9, (10, 12)), "append", shop=pa.int32())
+    executor.fails = True
+    first, second = on_both(pair, lambda ws: ws.backfill((day(10), day(12)), features=[SPEND, SPREAD]))
+    assert first.offline_rows_written == second.offline_rows_written > 0
+    executor.fails = False
+    on_both(pair, lambda ws: ws.refresh(day(45), full=True))
+    on_both(pair, lambda ws: ws.fe.delete_feature(full_name(LIFETIME), cascade=True) or without_last_feature(ws))
+
+
+def without_last_feature(ws):
+    ws.features = ws.features[:-1]
+
+
+def test_a_large_source_is_sized_from_a_sample_and_spills(tmp_path, spark):
+    executor = transom.spark.SparkExecutor(spark, memory_limit=8 << 20)
+    pair = remote, here = Workspace(tmp_path / "remote", executor=executor), Workspace(tmp_path / "here")
+    draw, count = np.random.default_rng(1), 1_100_000
+    # The second file's keys need more than 32 bits.
+    for first_key in (0, 2**31 - 1000):
+        times = pa.array(draw.integers(day(0), day(2), count), TIMESTAMP)
+        rows = {"k": first_key + draw.integers(0, 2000, count), "ts": times, "x": draw.normal(size=count)}
+        remote.fe.write_table(SOURCE, pa.table(rows), mode="append")
+    here.fe.register_table(SOURCE, remote.fe.table_location(SOURCE))
+    on_both(pair, lambda ws: ws.materialize(SPEND))
+
+
+def test_a_spark_frame_of_labels_is_joined_on_the_cluster(pair, spark, executor):
+    remote, here = pair
+    on_both(pair, lambda ws: ws.materialize(SPEND, PEAK))
+    # Stored values are now fresh, stale or still to come.
+    remote.write(random_events(9, (10, 12)), "append", shop=pa.int32())
+    draw = random.Random(3)
+    rows = [row | {"tags": [str(number)]} for number, row in enumerate(random_events(4, (-1, 42)))]
+    rows += [rows[0], rows[1] | {"ts": None}, rows[2] | {"k": "stranger", "x": draw.random()}]
+    df = frame(rows, shop=pa.int64(), tags=pa.list_(pa.string()))
+
+    def training_set(ws, df, **options):
+        share = create_function(ws.fe, "share", "a DOUBLE, b DOUBLE", "return a / (b or 1)", verb="CREATE OR REPLACE")
+        by_shop = local(replace(RECENT_VALUES, name="by_shop", entity=("shop",)))
+        filtered = local(replace(RECENT, name="large"), source=table_source(filter_condition="x > 1"))
+        inputs = {"a": ws.register(request_column("x", "DOUBLE")), "b": ws.create(RECENT)}
+        features = [SPEND, PEAK, LATEST, LIFETIME, by_shop, filtered, derived("share", share, **inputs)]
+        return ws.training_set(df, *features, label="tags", exclude_columns=["shop", "peak"], **options)
+
+    expected = training_set(here, df).load_df().to_arrow()
+    on_cluster = training_set(remote, spark.createDataFrame(df).repartition(2))
+    assert on_cluster._recipe() == training_set(here, df)._recipe()
+    remote.write(random_events(10, (0, 40)), "append", shop=pa.int32())
+    executor.fails = True
+    with mock.patch.object(type(spark.range(1)), "_collect_as_arrow", side_effect=AssertionError("collected")):
+        result = on_cluster.load_df()
+    assert isinstance(result, SparkFrame)
+    assert result.columns == expected.column_names
+    assert_same_rows(result.toArrow().cast(expected.schema).to_pylist(), expected.to_pylist())
+
+
+def test_labels_in_memory_come_back_in_order(pair):
+    remote, here = pair
+    on_both(pair, lambda ws: ws.materialize(SPEND))
+    remote.write(random_events(9, (10, 12)), "append", shop=pa.int32())
+    df = pl.from_arrow(labels([day(n) for n in (31, 5, 12, 11.5)], KEYS)).with_columns(
+        pl.col("k").cast(pl.Categorical), note=pl.lit("kept as it is")
+    )
+    actual, expected = (ws.load(df, SPEND, RECENT, materialized="always") for ws in pair)
+    assert actual.schema == expected.schema
+    assert repr(actual.to_pylist()) == repr(expected.to_pylist())
+    assert remote.load(df.clear(), SPEND).shape == (0, 4)
+
+
+def test_cancelling_stops_the_spark_job_and_changes_nothing(pair, spark, executor):
+    remote, _ = pair
+    remote.materialize(SPEND)
+    before = remote.stored()
+    remote.write(random_events(9, (10, 12)), "append", shop=pa.int32())
+    executor.hangs = True
+    status = remote.backfill((None, None), wait=False)
+    eventually(lambda: remote.status(status).percent_complete > 30 and active_jobs(spark))
+    assert remote.fe.cancel_backfill(backfill=status).state == BackfillState.CANCELLED
+    eventually(lambda: not active_jobs(spark))
+
+    threading.Thread(target=lambda: eventually(lambda: active_jobs(spark)) or _thread.interrupt_main()).start()
+    # Spark's own handler would cancel every job, and hide whether Transom cancels its own.
+    with mock.patch.object(spark.sparkContext, "cancelAllJobs"), pytest.raises(KeyboardInterrupt):
+        remote.refresh(full=True)
+    eventually(lambda: not active_jobs(spark))
+    assert_identical(remote.stored(), before)
+
+
+def test_a_failing_task_gives_its_own_error(pair, monkeypatch):
+    remote, here = pair
+    broken = {"source": table_source(transformation_sql="k, ts, x / (shop - shop) AS x")}
+    with pytest.raises(transom.errors.TransomError) as local_error:
+        here.fe.materialize_features(features=[here.create(PEAK, **broken)], offline_config=offline_config())
+    feature = remote.create(PEAK, **broken)
+    with remote.refuses(local_error.type, str(local_error.value)):
+        remote.fe.materialize_features(features=[feature], offline_config=offline_config())
+
+    monkeypatch.setattr(transom.spark, "__version__", "9.9.9")
+    with raises_naming(OperationFailed, f"an executor has Transom {transom.__version__}", "install transom==9.9.9"):
+        remote.materialize(SPEND)
+
+
+def test_a_workspace_that_executors_cannot_see_is_named(pair, executor, monkeypatch):
+    remote, _ = pair
+    shuffle = executor._shuffle
+    monkeypatch.setattr(executor, "_shuffle", lambda work, *sizes: shuffle(work.replace("remote", "unmounted"), *sizes))
+    with raises_naming(OperationFailed, "an executor cannot see", "unmounted", "same path on every machine"):
+        remote.materialize(SPEND)
+    assert remote.fe.list_materialized_features() == []
+
+
+def test_wrong_arguments_are_refused(spark, tmp_path, monkeypatch):
+    with raises_naming(InvalidParameterValue, "executor must be a SparkExecutor, not SparkSession"):
+        Workspace(tmp_path, executor=spark)
+    with raises_naming(InvalidParameterValue, "must be a SparkSession, not SparkContext"):
+        transom.spark.SparkExecutor(spark.sparkContext)
+    with raises_naming(InvalidParameterValue, "memory_limit"):
+        transom.spark.SparkExecutor(spark, memory_limit=0)
+    with raises_naming(InvalidParameterValue, "Spark Connect"):
+        transom.spark.SparkExecutor(type("SparkSession", (), {"__module__": "pyspark.sql.connect.session"})())
+    monkeypatch.setitem(sys.modules, "pyspark.sql", None)
+    with raises_naming(ImportError, "transom[spark]"):
+        transom.spark.SparkExecutor(spark)
