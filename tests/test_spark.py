@@ -26,9 +26,11 @@ from support import (
     THREE_DAYS,
     TIMESTAMP,
     Workspace,
+    assert_close,
     assert_identical,
     assert_same_rows,
     create_function,
+    daily_events,
     day,
     derived,
     event,
@@ -193,6 +195,16 @@ def test_labels_in_memory_come_back_in_order(pair):
     assert actual.schema == expected.schema
     assert repr(actual.to_pylist()) == repr(expected.to_pylist())
     assert remote.load(df.clear(), SPEND).shape == (0, 4)
+
+
+@pytest.mark.parametrize("registry", ["shared"], indirect=True)
+def test_a_workspace_in_object_storage(s3, executor):
+    ws = Workspace(s3.new_url(), storage_options=s3.options, executor=executor)
+    ws.write(daily_events(range(40)))
+    ws.materialize(SPEND)
+    ws.write(daily_events([10]), "append")
+    ws.backfill((day(10), day(11)))
+    assert_close(ws.stored(), ws.expected())
 
 
 def test_cancelling_stops_the_spark_job_and_changes_nothing(pair, spark, executor):

@@ -1,6 +1,5 @@
 //! Tables and sources as a task carries them: enough to open the same rows elsewhere, without the registry.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,11 +8,12 @@ use crate::definition::KeyedSource;
 use crate::delta::Table;
 use crate::error::{Error, Result};
 use crate::source::{EventSource, SourceRows};
+use crate::storage::Location;
 use crate::time::Micros;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct TablePin {
-    folder: PathBuf,
+    folder: Location,
     id: String,
     version: u64,
 }
@@ -32,7 +32,7 @@ impl TablePin {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SourcePin {
     pub table: TablePin,
     pub rows: KeyedSource,
@@ -55,14 +55,13 @@ impl SourcePin {
 }
 
 /// Files written to a folder that only looks like the driver's would be committed, and lost.
-pub fn check_reachable(folder: &Path) -> Result<()> {
-    if folder.is_dir() { Ok(()) } else { Err(out_of_reach(folder)) }
+pub fn check_reachable(folder: &Location) -> Result<()> {
+    if folder.is_folder()? { Ok(()) } else { Err(out_of_reach(folder)) }
 }
 
-fn out_of_reach(folder: &Path) -> Error {
+fn out_of_reach(folder: &Location) -> Error {
     Error::Failed(format!(
-        "an executor cannot see the table at {}. The workspace and its sources must be in an object store, or at the \
-         same path on every machine of the cluster",
-        folder.display()
+        "an executor cannot see the table at {folder}. The workspace and its sources must be in an object store, or at the \
+         same path on every machine of the cluster"
     ))
 }

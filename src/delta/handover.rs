@@ -1,11 +1,10 @@
 //! New files on their way from the process that wrote them to the one that commits them.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
 
 use super::write::Uncommitted;
 use super::{DataFile, FileGroup, NewFile};
+use crate::storage::Location;
 
 /// A file of an unpartitioned table. If no one adopts it, it stays until the table's upkeep removes it.
 #[derive(Serialize, Deserialize)]
@@ -26,7 +25,7 @@ impl NewFile {
 
 impl HandedFile {
     /// From here on it is removed again unless a commit takes it.
-    pub fn adopt(self, folder: &Path) -> NewFile {
+    pub fn adopt(self, folder: &Location) -> NewFile {
         let Self { prefix, name, rows, bytes, stats } = self;
         let on_disk = Uncommitted(Some(folder.join(&name)));
         NewFile { group: FileGroup { prefix, ..FileGroup::default() }, name, rows, bytes, stats, on_disk }

@@ -1,7 +1,6 @@
 //! Carries out a plan in two stages: scan once into key-hash buckets, then sweep each bucket into files.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
@@ -15,18 +14,19 @@ use super::plan::Plan;
 use super::sweep::{Carrying, Sweep};
 use crate::cluster::Share;
 use crate::columns::{batch_of, conform, find_column, micros};
-use crate::delta::{DataFile, FileWriters, NewFile, Table, TimeFilter, Tuning, sync_folder};
+use crate::delta::{DataFile, FileWriters, NewFile, Table, TimeFilter, Tuning};
 use crate::error::{Error, Result};
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::runtime::{parallel, threads};
 use crate::shuffle::{Buckets, KeyCodec, Rows, SealedBuckets};
 use crate::source::{EventRead, EventSource, position_or_push, read_together};
+use crate::storage::Location;
 
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
-    Table { folder: &'a Path },
-    Memory { spill_folder: &'a Path },
+    Table { folder: &'a Location },
+    Memory { spill_folder: &'a Location },
 }
 
 pub struct Run<'a> {
@@ -89,7 +89,7 @@ impl Run<'_> {
     }
 
     /// `count` empty buckets for each input, within one of `parts` ranges of key hashes.
-    pub(super) fn inputs(&self, count: usize, parts: usize, spill_folder: &Path) -> Result<Inputs<Buckets>> {
+    pub(super) fn inputs(&self, count: usize, parts: usize, spill_folder: &Location) -> Result<Inputs<Buckets>> {
         let buckets = |types| Buckets::new(count, types, spill_folder).within(parts);
         let columns = self.columns()?.0;
         Ok(Inputs {
@@ -126,7 +126,7 @@ impl Run<'_> {
     ) -> Result<Written> {
         let carry_folder = carry::folder_in(self.folder());
         let carrying = self.carry()?.map(|carry| {
-            std::fs::create_dir_all(&carry_folder)?;
+            carry_folder.create_folder()?;
             let next = FileWriters::new(&carry_folder, carry.schema.clone(), Tuning::Speed, 1);
             Ok::<_, Error>(Carrying { carry, past, next })
         });
@@ -144,7 +144,7 @@ impl Run<'_> {
         parallel(sweep.events.by_size(), |bucket| sweep.bucket(bucket, &job.part(1.0 / sweep.events.count as f64)))?;
         let carry = sweep.carrying.map_or(Ok(Vec::new()), |carrying| carrying.next.finish())?;
         if !carry.is_empty() {
-            sync_folder(&carry_folder)?;
+            carry_folder.sync_folder()?;
         }
         Ok(Written { files: sweep.writers.finish()?, carry, ..sweep.written.into_inner() })
     }
@@ -169,7 +169,7 @@ impl Run<'_> {
         FileWriters::new(self.folder(), self.schema.clone(), Tuning::Speed, lanes)
     }
 
-    fn folder(&self) -> &Path {
+    fn folder(&self) -> &Location {
         let (Destination::Table { folder } | Destination::Memory { spill_folder: folder }) = self.destination;
         folder
     }

@@ -1,7 +1,6 @@
 //! A run on a cluster: what the driver sends, and what each task makes of it.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,6 +18,7 @@ use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::shuffle::Buckets;
+use crate::storage::Location;
 
 /// The records that describe the files of a scan task. Going through the shuffle, one attempt's arrive, once.
 const COPIES: usize = 3;
@@ -29,7 +29,7 @@ const LEAST_SAMPLED_ENTITIES: usize = 256;
 #[derive(Serialize, Deserialize)]
 pub struct RunTasks {
     plan: Plan,
-    folder: PathBuf,
+    folder: Location,
     source: Option<SourcePin>,
     table: Option<TablePin>,
     replace: Intervals,
@@ -54,7 +54,7 @@ struct Report {
 }
 
 impl Run<'_> {
-    pub(super) fn on_cluster(&self, cluster: &dyn Cluster, folder: &Path, job: &Job) -> Result<(Written, Slices)> {
+    pub(super) fn on_cluster(&self, cluster: &dyn Cluster, folder: &Location, job: &Job) -> Result<(Written, Slices)> {
         let (read, slots) = (self.read()?, cluster.slots()?);
         let files = read.as_ref().map_or(0, |read| read.count_as_opened()).max(self.stored_files().len());
         let carry_files = if self.plan.advances_carry { self.plan.carry_files.len() } else { 0 };
@@ -135,7 +135,7 @@ impl RunTasks {
     }
 
     /// The first stage's task number `scan`.
-    pub fn scan(&self, scan: usize, spill_folder: &Path, job: &Job) -> Result<Records<'static>> {
+    pub fn scan(&self, scan: usize, spill_folder: &Location, job: &Job) -> Result<Records<'static>> {
         let (share, partitions) = (self.partitioning.share(scan), self.partitioning.partitions);
         self.with_run(true, |run| {
             let Inputs { events, stored, past } = run.inputs(partitions * self.ranges, 1, spill_folder)?;
@@ -157,7 +157,7 @@ impl RunTasks {
     }
 
     /// A task of the second stage. It returns its report.
-    pub fn take(&self, step: &Step, records: Records, spill_folder: &Path, job: &Job) -> Result<String> {
+    pub fn take(&self, step: &Step, records: Records, spill_folder: &Location, job: &Job) -> Result<String> {
         let Partitioning { partitions, rows, .. } = self.partitioning;
         self.with_run(false, |run| {
             let mut records = records.peekable();

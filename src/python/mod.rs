@@ -11,6 +11,7 @@ mod interpreter;
 mod json;
 mod kafka;
 mod records;
+mod storage;
 mod tasks;
 mod training;
 mod values;

@@ -18,6 +18,7 @@ use crate::error::{Result, without_panics};
 use crate::job::Job;
 use crate::materialize::{RunTasks, Step};
 use crate::runtime::set_threads;
+use crate::storage::Location;
 use crate::training::{JoinTasks, PinnedSet, Stage, Survey};
 
 /// A record as Spark shuffles it: its partition, then its input and bytes.
@@ -27,7 +28,7 @@ type Keyed<B> = (usize, (usize, B));
 #[pyclass(frozen, module = "transom._native")]
 pub struct Task {
     job: Job,
-    spill_folder: PathBuf,
+    spill_folder: Location,
 }
 
 impl Task {
@@ -42,7 +43,7 @@ impl Task {
     fn new(threads: usize, memory_limit: usize, spill_folder: PathBuf) -> Self {
         set_threads(threads);
         // Whatever depends on the time was settled by the driver.
-        Self { job: Job::new(0, memory_limit), spill_folder }
+        Self { job: Job::new(0, memory_limit), spill_folder: Location::Local(spill_folder) }
     }
 
     fn scan(&self, py: Python, work: Json<RunTasks>, scan: usize) -> PyResult<Outgoing> {

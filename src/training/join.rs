@@ -2,7 +2,6 @@
 //! and the offline tables' rows, and come out with more columns.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
@@ -25,6 +24,7 @@ use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::shuffle::{Buckets, buckets_of};
 use crate::source::read_together;
+use crate::storage::Location;
 
 /// The numbers of a stage's inputs. Offline tables follow.
 const LABELS: usize = 0;
@@ -99,7 +99,7 @@ impl JoinTasks {
         pinned: PinnedSet,
         template: Frame,
         interpreter: Arc<dyn Interpreter>,
-        spill_folder: &Path,
+        spill_folder: &Location,
     ) -> Result<Self> {
         pinned.open(template, interpreter, spill_folder).map(Self)
     }

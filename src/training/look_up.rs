@@ -1,7 +1,6 @@
 //! Gets table features' values for label rows, along their routes.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::compute::kernels::zip::zip;
@@ -14,6 +13,7 @@ use super::routes::Route;
 use crate::cluster::Share;
 use crate::error::Result;
 use crate::job::Job;
+use crate::storage::Location;
 
 /// Columns, by node.
 pub type Values = BTreeMap<usize, ArrayRef>;
@@ -63,14 +63,14 @@ pub fn look_up(
     graph: &Graph,
     labels: &BTreeMap<usize, Labels>,
     routes: &[Route],
-    spill_folder: &Path,
+    spill_folder: &Location,
     job: &Job,
 ) -> Result<Values> {
     let mut by_table: BTreeMap<_, Vec<SourceLookups>> = BTreeMap::new();
     for (&source, labels) in labels {
         let lookups = SourceLookups::new(graph, source, labels, routes);
         if !lookups.nodes.is_empty() {
-            by_table.entry(graph.sources[source].1.rows.table.folder()).or_default().push(lookups);
+            by_table.entry(graph.sources[source].1.rows.table.folder().as_path()).or_default().push(lookups);
         }
     }
     let mut values = Values::new();

@@ -1,7 +1,6 @@
 //! A training set as a task carries it: its features, and all that they name, at the versions that it was made on.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +17,7 @@ use crate::interpreter::Interpreter;
 use crate::intervals::Intervals;
 use crate::materialize::TableState;
 use crate::source::EventSource;
+use crate::storage::Location;
 
 #[derive(Serialize, Deserialize)]
 pub struct PinnedSet {
@@ -51,7 +51,7 @@ impl TrainingSet {
 
 impl PinnedSet {
     /// The same graph again, bound to the columns of `frame`.
-    pub(super) fn open(self, frame: Frame, interpreter: Arc<dyn Interpreter>, spill: &Path) -> Result<TrainingSet> {
+    pub(super) fn open(self, frame: Frame, interpreter: Arc<dyn Interpreter>, spill: &Location) -> Result<TrainingSet> {
         let graph = Graph::new(&self.features, &mut Opening { set: &self, tables: Vec::new() })?;
         let shaping = Shaping { label: &[], exclude_columns: &self.exclude_columns, overrides: false };
         TrainingSet::new(frame, self.features, graph, shaping, interpreter, spill.to_owned())

@@ -1,7 +1,6 @@
 //! A label frame with features bound to it, at the table versions that it was made on.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
@@ -17,6 +16,7 @@ use crate::error::{Context, Result, did_you_mean, refuse};
 use crate::interpreter::Interpreter;
 use crate::job::Job;
 use crate::source::position_or_push;
+use crate::storage::Location;
 
 pub struct TrainingSet {
     frame: Frame,
@@ -31,7 +31,7 @@ pub struct TrainingSet {
     label_columns: Vec<String>,
     pub(super) exclude_columns: Vec<String>,
     interpreter: Arc<dyn Interpreter>,
-    pub(super) spill_folder: PathBuf,
+    pub(super) spill_folder: Location,
 }
 
 pub struct Shaping<'a> {
@@ -48,7 +48,7 @@ impl TrainingSet {
         mut graph: Graph,
         shaping: Shaping,
         interpreter: Arc<dyn Interpreter>,
-        spill_folder: PathBuf,
+        spill_folder: Location,
     ) -> Result<Self> {
         let frame = frame.without_index()?;
         let fields = frame.schema.fields();

@@ -21,7 +21,7 @@ use crate::time::in_calendar;
 
 impl Workspace {
     pub(super) fn lease(&self, id: &str) -> Lease<'_> {
-        Lease::new(&self.folder.join("operations"), id, self.registry.shared())
+        Lease::new(&self.operations, id, self.registry.shared())
     }
 
     pub(super) fn start_worker(&self, operation: Operation, log: File) -> Result<BackfillStatus> {
@@ -36,7 +36,7 @@ impl Workspace {
 
     /// Only this process can reach its cluster. The lease ends with it, as it does with a worker process.
     fn start_thread(&self, id: &str, mut log: File) -> Result<()> {
-        let (workspace, id) = (Self::open(&self.folder, self.settings.clone())?, id.to_owned());
+        let (workspace, id) = (Self::open(self.folder.as_path(), self.settings.clone())?, id.to_owned());
         std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
             if let Err(error) = without_panics(|| workspace.run_backfill(&id)) {
                 // Whoever finds the lease lost reports the log's last line.
@@ -49,7 +49,7 @@ impl Workspace {
     fn start_process(&self, id: &str, log: File) -> Result<()> {
         let mut words = self.settings.worker_command.iter();
         let mut command = Command::new(words.next().cloned().unwrap_or_default());
-        command.args(words).arg(&self.folder).arg(id);
+        command.args(words).arg(self.folder.as_path()).arg(id);
         let inherited = std::env::var_os("PYTHONPATH").unwrap_or_default();
         let inherited = std::env::split_paths(&inherited).flat_map(std::path::absolute);
         if let Ok(search_path) = std::env::join_paths(self.settings.package_folder.iter().cloned().chain(inherited)) {
@@ -60,7 +60,8 @@ impl Workspace {
             None => command.env_remove("TRANSOM_REGISTRY"),
         };
         // Not the caller's folder, where a file could shadow a module that the worker imports.
-        command.current_dir(self.folder.join("operations"));
+        command.current_dir(&self.operations);
+        command.env("TRANSOM_WORKER_STORAGE", serde_json::to_string(&self.settings.storage)?);
         self.lease(id).start_worker(command, log)
     }
 
