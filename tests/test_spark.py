@@ -2,6 +2,7 @@
 
 import _thread
 import random
+import subprocess
 import sys
 import threading
 import time
@@ -12,6 +13,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
+from processes import wait_until
 from pyspark import TaskContext
 from pyspark.sql import DataFrame as SparkFrame
 from reference import Definition
@@ -65,7 +67,7 @@ def spark(tmp_path_factory):
 
 
 class Troubled(transom.spark.SparkExecutor):
-    """While `fails`, each task's first attempt does all its work and then fails. While `hangs`, sweeps never end."""
+    """While `fails`, each stage's first task fails once, after all its work. While `hangs`, sweeps never end."""
 
     fails = hangs = False
 
@@ -76,7 +78,7 @@ class Troubled(transom.spark.SparkExecutor):
         def troubled(items):
             yield from run(items)
             time.sleep(600 * hangs)
-            if fails and TaskContext.get().attemptNumber() == 0:
+            if fails and TaskContext.get().attemptNumber() == TaskContext.get().partitionId() == 0:
                 raise OSError("the machine was lost")
 
         return troubled
@@ -110,13 +112,6 @@ def on_both(pair, action):
     return results
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def active_jobs(spark):
     return spark.sparkContext.statusTracker().getActiveJobsIds()
 
@@ -134,10 +129,11 @@ def test_runs_and_backfills_equal_local_ones_also_when_tasks_fail(pair, executor
     assert first.offline_rows_written == second.offline_rows_written > 0
     executor.fails = False
     on_both(pair, lambda ws: ws.refresh(day(45), full=True))
-    on_both(pair, lambda ws: ws.fe.delete_feature(full_name(LIFETIME), cascade=True) or without_last_feature(ws))
+    on_both(pair, delete_last_feature)
 
 
-def without_last_feature(ws):
+def delete_last_feature(ws):
+    ws.fe.delete_feature(full_name(ws.features[-1]), cascade=True)
     ws.features = ws.features[:-1]
 
 
@@ -159,17 +155,15 @@ def test_a_spark_frame_of_labels_is_joined_on_the_cluster(pair, spark, executor)
     on_both(pair, lambda ws: ws.materialize(SPEND, PEAK))
     # Stored values are now fresh, stale or still to come.
     remote.write(random_events(9, (10, 12)), "append", shop=pa.int32())
-    draw = random.Random(3)
     rows = [row | {"tags": [str(number)]} for number, row in enumerate(random_events(4, (-1, 42)))]
-    rows += [rows[0], rows[1] | {"ts": None}, rows[2] | {"k": "stranger", "x": draw.random()}]
+    rows += [rows[0], rows[1] | {"ts": None}, rows[2] | {"k": "stranger"}]
     df = frame(rows, shop=pa.int64(), tags=pa.list_(pa.string()))
 
     def training_set(ws, df, **options):
         share = create_function(ws.fe, "share", "a DOUBLE, b DOUBLE", "return a / (b or 1)", verb="CREATE OR REPLACE")
-        by_shop = local(replace(RECENT_VALUES, name="by_shop", entity=("shop",)))
-        filtered = local(replace(RECENT, name="large"), source=table_source(filter_condition="x > 1"))
+        by_shop = local(RECENT_VALUES, entity=["shop"], source=table_source(filter_condition="x > 1"))
         inputs = {"a": ws.register(request_column("x", "DOUBLE")), "b": ws.create(RECENT)}
-        features = [SPEND, PEAK, LATEST, LIFETIME, by_shop, filtered, derived("share", share, **inputs)]
+        features = [SPEND, PEAK, LATEST, LIFETIME, by_shop, derived("share", share, **inputs)]
         return ws.training_set(df, *features, label="tags", exclude_columns=["shop", "peak"], **options)
 
     expected = training_set(here, df).load_df().to_arrow()
@@ -185,7 +179,7 @@ def test_a_spark_frame_of_labels_is_joined_on_the_cluster(pair, spark, executor)
 
 
 def test_labels_in_memory_come_back_in_order(pair):
-    remote, here = pair
+    remote, _ = pair
     on_both(pair, lambda ws: ws.materialize(SPEND))
     remote.write(random_events(9, (10, 12)), "append", shop=pa.int32())
     df = pl.from_arrow(labels([day(n) for n in (31, 5, 12, 11.5)], KEYS)).with_columns(
@@ -214,16 +208,47 @@ def test_cancelling_stops_the_spark_job_and_changes_nothing(pair, spark, executo
     remote.write(random_events(9, (10, 12)), "append", shop=pa.int32())
     executor.hangs = True
     status = remote.backfill((None, None), wait=False)
-    eventually(lambda: remote.status(status).percent_complete > 30 and active_jobs(spark))
+    wait_until(lambda: remote.status(status).percent_complete > 30 and active_jobs(spark))
+    threading.Timer(0.3, _thread.interrupt_main).start()
+    with mock.patch.object(spark.sparkContext, "cancelAllJobs") as cancel_all, pytest.raises(KeyboardInterrupt):
+        remote.wait(status)
+    assert not cancel_all.called
+    assert remote.status(status).state == BackfillState.RUNNING
     assert remote.fe.cancel_backfill(backfill=status).state == BackfillState.CANCELLED
-    eventually(lambda: not active_jobs(spark))
+    wait_until(lambda: not active_jobs(spark))
 
-    threading.Thread(target=lambda: eventually(lambda: active_jobs(spark)) or _thread.interrupt_main()).start()
+    threading.Thread(target=lambda: wait_until(lambda: active_jobs(spark)) or _thread.interrupt_main()).start()
     # Spark's own handler would cancel every job, and hide whether Transom cancels its own.
     with mock.patch.object(spark.sparkContext, "cancelAllJobs"), pytest.raises(KeyboardInterrupt):
         remote.refresh(full=True)
-    eventually(lambda: not active_jobs(spark))
+    wait_until(lambda: not active_jobs(spark))
     assert_identical(remote.stored(), before)
+
+
+DRIVER = """
+import sys, threading, transom
+
+class Stuck(transom.spark.SparkExecutor):
+    def __init__(self):
+        self.is_asked = threading.Event()
+
+    def _slots(self):
+        self.is_asked.set()
+        threading.Event().wait()
+
+executor = Stuck()
+fe = transom.FeatureEngineeringClient(sys.argv[1], executor=executor)
+fe.backfill_features(features=[sys.argv[2]], backfill_ranges=[transom.entities.BackfillRange()])
+assert executor.is_asked.wait(60)
+assert fe.list_backfills()[0].state.name == "RUNNING"
+"""
+
+
+def test_a_backfill_ends_with_its_driver(corrected):
+    subprocess.run([sys.executable, "-c", DRIVER, corrected.folder, full_name(SPEND)], check=True, timeout=120)
+    (status,) = corrected.fe.list_backfills()
+    assert status.state == BackfillState.FAILED
+    assert corrected.backfill((None, None)).state == BackfillState.SUCCEEDED
 
 
 def test_a_failing_task_gives_its_own_error(pair, monkeypatch):

@@ -37,7 +37,7 @@ from transom.entities import (
     Trigger,
 )
 from transom.errors import InvalidParameterValue
-from transom.spark import SparkExecutor
+from transom.spark import SparkExecutor, _sparing_spark_jobs
 
 Path = str | os.PathLike[str]
 
@@ -365,7 +365,8 @@ class FeatureEngineeringClient:
 
         Neither a timeout nor Ctrl-C cancels the backfill.
         """
-        return load(self._core.wait_for_backfill(_operation_name(backfill), dumps(timeout)), BackfillStatus)
+        with _sparing_spark_jobs():
+            return load(self._core.wait_for_backfill(_operation_name(backfill), dumps(timeout)), BackfillStatus)
 
     @checked
     def get_backfill(self, *, operation_name: str) -> BackfillStatus:

@@ -1,10 +1,12 @@
 """Runs Transom's tasks on a Spark cluster. Spark distributes and retries them; each runs the Rust engine."""
 
 import re
+import signal
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from transom._arguments import checked
@@ -60,12 +62,12 @@ class SparkExecutor:
     def _slots(self) -> int:
         return max(self._context.defaultParallelism // self._threads, 1)
 
-    def _task(self, name: str, *arguments: Any) -> Callable[[Iterable[Any]], Iterable[Any]]:
+    def _task(self, name: str, *arguments: Any) -> Callable[[Iterable[Any]], Iterator[Any]]:
         """A function of a partition, which calls `name` in `transom._spark_tasks`."""
         version, resources = __version__, (self._threads, self._memory_limit)
 
         # It is pickled by value and names nothing of Transom's, so that it can say what an executor lacks.
-        def run(items: Iterable[Any]) -> Iterable[Any]:
+        def run(items: Iterable[Any]) -> Iterator[Any]:
             advice = f"install transom=={version}, as on the driver, in the Python of every executor"
             try:
                 import transom
@@ -134,6 +136,21 @@ class SparkExecutor:
         jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(group)))
         stages = filter(None, (tracker.getStageInfo(stage) for job in jobs for stage in job.stageIds))
         return sum(stage.numCompletedTasks for stage in stages)
+
+
+@contextmanager
+def _sparing_spark_jobs() -> Iterator[None]:
+    """PySpark has Ctrl-C cancel every job, which would end a backfill that was only being waited for."""
+    handler = signal.getsignal(signal.SIGINT)
+    is_sparks = getattr(handler, "__module__", "").startswith("pyspark.")
+    if not is_sparks or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _explained(error: BaseException) -> Exception:

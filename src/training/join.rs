@@ -127,8 +127,13 @@ impl JoinTasks {
             );
         }
         let mut homes = buckets_of(&labels.keys, partitions);
-        // A row without a key may go anywhere, as long as every attempt agrees.
-        (0..homes.len()).filter(|&row| labels.keys.is_null(row)).for_each(|row| homes[row] = 0);
+        if labels.keys.null_count() > 0 {
+            // A row without a key may go anywhere, as long as every attempt agrees.
+            let by_time = buckets_of(&labels.times, partitions);
+            for row in (0..homes.len()).filter(|&row| labels.keys.is_null(row)) {
+                homes[row] = if labels.times.is_valid(row) { by_time[row] } else { 0 };
+            }
+        }
         let (order, starts) = counting_sort(&homes, partitions);
         let batch = concat_batches(&frame.schema, &frame.batches)?;
         let record = |(partition, bounds): (usize, &[u32])| {
