@@ -37,6 +37,7 @@ from transom.entities import (
     Trigger,
 )
 from transom.errors import InvalidParameterValue
+from transom.spark import SparkExecutor, _sparing_spark_jobs
 
 Path = str | os.PathLike[str]
 
@@ -74,6 +75,7 @@ class FeatureEngineeringClient:
             `$TRANSOM_REGISTRY`. If that is unset, or this is empty, the registry is in the folder.
         storage_options: Keys and settings for `s3://`, `gs://`, `az://` and `abfss://` locations, such as
             `aws_region`. They take precedence over the usual `AWS_*`, `AZURE_*` and `GOOGLE_*` variables.
+        executor: Runs materialization, backfills and training sets on a Spark cluster.
     """
 
     @checked
@@ -86,6 +88,7 @@ class FeatureEngineeringClient:
         memory_limit: int | None = None,
         registry: str | None = None,
         storage_options: Mapping[str, str | bool | int] | None = None,
+        executor: SparkExecutor | None = None,
     ) -> None:
         if clock is not None and not workspace:
             raise InvalidParameterValue("with a clock, name the workspace, so that a test cannot advance real tables")
@@ -99,7 +102,9 @@ class FeatureEngineeringClient:
             package_folder=os.path.dirname(os.path.dirname(__file__)),
             registry=(os.environ.get("TRANSOM_REGISTRY") if registry is None else registry) or None,
             storage={name: str(value) for name, value in (storage_options or {}).items()},
+            executor=executor,
         )
+        self._executor = executor
         _current.latest = self
 
     def __repr__(self) -> str:
@@ -229,6 +234,10 @@ class FeatureEngineeringClient:
             "exclude_columns": exclude_columns or [],
             "materialized": materialized,
         }
+        if self._executor is not None:
+            from transom._spark_training import SparkTrainingSet
+
+            return SparkTrainingSet(self._core, self._executor, df, dumps(request))
         return TrainingSet(self._core, self._core.create_training_set(stream_of(df), dumps(request)))
 
     @checked
@@ -341,8 +350,9 @@ class FeatureEngineeringClient:
     ) -> BackfillStatus:
         """Recomputes the stored values of `features` whose windows overlap the ranges of source time.
 
-        The work runs in a process of its own, which outlives this one; without `wait` the call returns at once.
-        Calling again with the same `request_id`, a UUID, returns the original operation.
+        The work runs in a process of its own, which outlives this one, or with an executor in a thread of this one.
+        Without `wait` the call returns at once. Calling again with the same `request_id`, a UUID, returns the
+        original operation.
         """
         request = {"features": features, "backfill_ranges": backfill_ranges, "request_id": request_id}
         answer = self._core.backfill_features(dumps({**request, "tags": tags, "budget_policy_id": budget_policy_id}))
@@ -355,7 +365,8 @@ class FeatureEngineeringClient:
 
         Neither a timeout nor Ctrl-C cancels the backfill.
         """
-        return load(self._core.wait_for_backfill(_operation_name(backfill), dumps(timeout)), BackfillStatus)
+        with _sparing_spark_jobs():
+            return load(self._core.wait_for_backfill(_operation_name(backfill), dumps(timeout)), BackfillStatus)
 
     @checked
     def get_backfill(self, *, operation_name: str) -> BackfillStatus:

@@ -42,7 +42,7 @@ pub struct NewFile {
 }
 
 /// Removes a file when dropped, unless it was kept.
-pub(super) struct Uncommitted(Option<Location>);
+pub(super) struct Uncommitted(pub(super) Option<Location>);
 
 impl Uncommitted {
     pub fn keep(&mut self) {

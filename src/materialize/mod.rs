@@ -18,6 +18,7 @@ mod run;
 mod staleness;
 mod state;
 mod sweep;
+mod tasks;
 mod update;
 
 pub use current::{Current, Summary};
@@ -26,6 +27,7 @@ pub use plan::Goal;
 pub use preview::rows_of;
 pub use staleness::assess;
 pub use state::TableState;
+pub use tasks::{RunTasks, Step};
 pub use update::update;
 
 use crate::definition::{RefreshStrategy, TableFeature};
