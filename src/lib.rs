@@ -8,6 +8,7 @@ pub mod definition;
 mod delta;
 mod digest;
 mod error;
+mod fault;
 mod interpreter;
 mod intervals;
 mod job;

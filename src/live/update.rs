@@ -11,6 +11,7 @@ use super::{Header, Layout};
 use crate::definition::{RefreshStrategy, TableFeature};
 use crate::delta::DataFile;
 use crate::error::{Error, Result};
+use crate::fault;
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::online::{OnlineTable, StateChange, Value, encode_key};
@@ -100,7 +101,7 @@ pub fn catch_up(
         failure: None,
     };
     job.check()?;
-    change.commit(&serde_json::to_string(&header)?)?;
+    fault::around("online.commit", || change.commit(&serde_json::to_string(&header)?))?;
     Ok(match (before, added) {
         (_, Some(_)) => progress(RefreshStrategy::Incremental, "new events came, or old ones left", written, &source),
         (Some(_), None) => {

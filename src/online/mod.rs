@@ -3,6 +3,7 @@
 mod cast;
 mod embedded;
 mod embedded_state;
+mod fail_points;
 mod plan;
 mod postgres;
 mod postgres_state;
@@ -22,6 +23,7 @@ pub use value::Value;
 use crate::error::Result;
 use crate::registry::Shared;
 use crate::storage::Location;
+use fail_points::WithFailPoints;
 use postgres::{Postgres, identity_on_disk};
 
 /// What a lookup finds: the header that the rows were published with, and a row or none for each key.
@@ -55,12 +57,15 @@ pub fn open_store(
     workspace: &Location,
     shared: Option<&Shared>,
 ) -> Result<Arc<dyn Store>> {
+    fn shareable(store: impl Store + 'static) -> Arc<dyn Store> {
+        Arc::new(WithFailPoints(store))
+    }
     Ok(match (url, workspace.local(), shared) {
         // Machines that mount one folder need not agree on its identity.
-        (Some(url), _, Some(shared)) => Arc::new(Postgres::new(url, shared.id().to_owned())?),
-        (Some(url), _, None) => Arc::new(Postgres::new(url, identity_on_disk(workspace.as_path())?)?),
+        (Some(url), _, Some(shared)) => shareable(Postgres::new(url, shared.id().to_owned())?),
+        (Some(url), _, None) => shareable(Postgres::new(url, identity_on_disk(workspace.as_path())?)?),
         // Object storage cannot hold a database, and the registry's is at hand.
-        (None, None, Some(shared)) => Arc::new(Postgres::new(shared.database_url(), format!("{}-{id}", shared.id()))?),
-        (None, ..) => Arc::new(embedded::Embedded::new(workspace.as_path().join("online").join(id))),
+        (None, None, Some(shared)) => shareable(Postgres::new(shared.database_url(), format!("{}-{id}", shared.id()))?),
+        (None, ..) => shareable(embedded::Embedded::new(workspace.as_path().join("online").join(id))),
     })
 }

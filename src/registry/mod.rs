@@ -14,6 +14,8 @@ mod shared;
 mod streams;
 mod tie;
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use catalog::{FeatureRecord, FunctionRecord, Materialization, OnlineTwin, TableKind, TableRecord};
@@ -23,10 +25,11 @@ pub use heartbeats::Heartbeat;
 pub use operations::{Operation, Revocation};
 use serde::de::DeserializeOwned;
 pub use serving::{RunRecord, ScheduleRecord, SpecRecord, StoreRecord, TokenRecord};
-pub use shared::{Doubt, Shared};
+pub use shared::Shared;
 pub use streams::StreamRecord;
 
 use crate::error::{Error, Result};
+use crate::fault;
 use crate::storage::Location;
 
 /// Step `n` takes the format from version `n` to `n + 1`. A released step is never edited.
@@ -81,6 +84,21 @@ pub enum Registry {
 
 pub type Stamp = u128;
 
+static FAILED_COMMITS: AtomicU64 = AtomicU64::new(0);
+
+/// Tells whether, since it was made, a write has failed that may have taken effect all the same.
+pub struct Doubt(u64);
+
+impl Doubt {
+    pub fn from_now() -> Self {
+        Self(FAILED_COMMITS.load(Relaxed))
+    }
+
+    pub fn has_arisen(&self) -> bool {
+        FAILED_COMMITS.load(Relaxed) != self.0
+    }
+}
+
 /// An open transaction.
 pub struct Session<'a>(Transaction<'a>);
 
@@ -132,12 +150,22 @@ impl Registry {
 
     /// Runs `work` on one snapshot.
     pub fn read<T>(&self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
+        fault::before("registry.read")?;
         self.transact(Access::Read, work)
     }
 
     /// Runs `work` alone among writers, and keeps its changes only if it succeeds.
     pub fn write<T>(&self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        self.transact(Access::Write, work)
+        let mut is_committing = false;
+        let work = |session: &Session| {
+            let done = work(session)?;
+            fault::before("registry.commit")?;
+            is_committing = true;
+            Ok(done)
+        };
+        let written = fault::around("registry.write", || self.transact(Access::Write, work));
+        FAILED_COMMITS.fetch_add((is_committing && written.is_err()).into(), Relaxed);
+        written
     }
 
     fn transact<T>(&self, access: Access, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {

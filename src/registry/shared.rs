@@ -1,9 +1,5 @@
 //! The registry in one schema of a PostgreSQL database.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
@@ -30,17 +26,6 @@ pub struct Shared {
     schema: String,
     /// The workspace's, which its folder has too.
     id: String,
-    /// How many writes have ended with no way to tell whether they were made.
-    unknown_outcomes: Arc<AtomicU64>,
-}
-
-/// Tells whether, since it was made, a write has failed that may have taken effect all the same.
-pub struct Doubt(Arc<AtomicU64>, u64);
-
-impl Doubt {
-    pub fn has_arisen(&self) -> bool {
-        self.0.load(Relaxed) != self.1
-    }
 }
 
 /// Dropping it closes its connection, which undoes it.
@@ -85,13 +70,7 @@ impl Shared {
             refuse!("the registry's schema must be 1 to 63 lower-case letters, digits and underscores");
         }
         options.push(format!("schema={schema}"));
-        Ok(Self {
-            server,
-            url: format!("{base}?{}", options.join("&")),
-            schema,
-            id: String::new(),
-            unknown_outcomes: Arc::default(),
-        })
+        Ok(Self { server, url: format!("{base}?{}", options.join("&")), schema, id: String::new() })
     }
 
     /// Creates or migrates the registry, in a writer's turn, and returns its id.
@@ -140,10 +119,6 @@ impl Shared {
     /// The URL without the schema, which [`Self::at`] has put last.
     pub fn database_url(&self) -> &str {
         self.url.rsplit_once("schema=").map_or("", |(database, _)| database.trim_end_matches(['?', '&']))
-    }
-
-    pub fn doubt(&self) -> Doubt {
-        Doubt(self.unknown_outcomes.clone(), self.unknown_outcomes.load(Relaxed))
     }
 
     fn name(&self) -> String {
@@ -270,7 +245,6 @@ impl Transaction<'_> {
             Ok(outcome) if outcome == ["committed"] => Ok(()),
             Ok(_) => Err(Error::Failed(format!("{error}; the change was not made"))),
             Err(_) => {
-                registry.unknown_outcomes.fetch_add(1, Relaxed);
                 Err(Error::Failed(format!("{error}; the change may have been made, so look before repeating it")))
             }
         }

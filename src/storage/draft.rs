@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::scratch::private_folder;
 use super::{Location, Network};
 use crate::error::Result;
+use crate::fault;
 use crate::job::Job;
 use crate::runtime::parallel;
 
@@ -45,6 +46,10 @@ impl Draft {
 
     /// Syncs or uploads each. They belong to one folder.
     pub fn finish_all(drafts: Vec<Self>) -> Result<()> {
+        fault::around("storage.write_data", || Self::settle(drafts))
+    }
+
+    fn settle(drafts: Vec<Self>) -> Result<()> {
         let Some(Location::Remote(first)) = drafts.first().map(|draft| &draft.target) else {
             let sync = |draft: &Self| Ok(File::open(&draft.path)?.sync_all()?);
             // A writer with one file may hold a lock that the pool's threads are waiting for.

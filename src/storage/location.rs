@@ -18,6 +18,7 @@ use super::bucket::SCHEMES;
 use super::objects::Object;
 use super::{Created, Entry, Network, Stat, StorageOptions, local};
 use crate::error::{Error, Result, refuse};
+use crate::fault;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Location {
@@ -138,6 +139,7 @@ impl Location {
 
     /// A store whose root is this folder, and the network that it needs.
     pub fn as_store(&self) -> Result<(Arc<dyn ObjectStore>, Option<Network>)> {
+        fault::before("storage.read_log")?;
         Ok(match self {
             Local(path) => (Arc::new(LocalFileSystem::new_with_prefix(path)?), None),
             Remote(object) => {
@@ -149,6 +151,7 @@ impl Location {
 
     /// `None` if there is no such file.
     pub fn stat(&self) -> Result<Option<Stat>> {
+        fault::before("storage.stat")?;
         match self {
             Local(path) => Ok(local::stat(path)?),
             Remote(object) => object.stat(),
@@ -173,6 +176,7 @@ impl Location {
 
     /// In object storage, whether anything is under it.
     pub fn is_folder(&self) -> Result<bool> {
+        fault::before("storage.stat")?;
         match self {
             Local(path) => Ok(local::stat(path)?.is_some_and(|stat| stat.is_folder)),
             Remote(object) => object.holds_anything(),
@@ -181,6 +185,7 @@ impl Location {
 
     /// `None` if there is no such file.
     pub fn read(&self) -> Result<Option<Bytes>> {
+        fault::before("storage.read")?;
         match self {
             Local(path) => Ok(local::found(std::fs::read(path))?.map(Bytes::from)),
             Remote(object) => object.read(),
@@ -189,6 +194,7 @@ impl Location {
 
     /// What is directly in the folder, in no order. A missing folder is empty.
     pub fn list(&self) -> Result<Vec<Entry>> {
+        fault::before("storage.list")?;
         match self {
             Local(path) => Ok(local::list(path)?),
             Remote(object) => object.list(),
@@ -197,43 +203,45 @@ impl Location {
 
     /// Makes or replaces the file, at once and durably.
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        match self {
+        fault::around("storage.write", || match self {
             Local(path) => Ok(local::write(path, bytes)?),
             Remote(object) => object.write(bytes),
-        }
+        })
     }
 
     /// Makes the file, at once and durably, for exactly one of the writers who try. Their `bytes` must differ.
     pub fn create(&self, bytes: &[u8]) -> Result<Created> {
-        match self {
-            Local(path) => Ok(local::create(path, bytes)?),
-            Remote(object) => object.create(bytes),
-        }
+        fault::before("storage.create")?;
+        let created = match self {
+            Local(path) => local::create(path, bytes)?,
+            Remote(object) => object.create(bytes)?,
+        };
+        Ok(fault::after("storage.create").map_or_else(Created::Unknown, |()| created))
     }
 
     pub fn create_folder(&self) -> Result<()> {
-        Ok(self.local().map_or(Ok(()), local::create_folder)?)
+        fault::around("storage.create_folder", || Ok(self.local().map_or(Ok(()), local::create_folder)?))
     }
 
     /// Makes the names of the files in the folder durable.
     pub fn sync_folder(&self) -> Result<()> {
-        Ok(self.local().map_or(Ok(()), local::sync_folder)?)
+        fault::around("storage.sync_folder", || Ok(self.local().map_or(Ok(()), local::sync_folder)?))
     }
 
     /// A file that is missing is no error.
     pub fn remove(&self) -> Result<()> {
-        match self {
+        fault::around("storage.remove", || match self {
             Local(path) => Ok(local::found(std::fs::remove_file(path)).map(drop)?),
             Remote(object) => object.remove(),
-        }
+        })
     }
 
     /// With all that is in it. One that is missing is no error.
     pub fn remove_folder(&self) -> Result<()> {
-        match self {
+        fault::around("storage.remove_folder", || match self {
             Local(path) => Ok(local::found(std::fs::remove_dir_all(path)).map(drop)?),
             Remote(object) => object.remove_all().map(|()| self.remove_local_twin()),
-        }
+        })
     }
 }
 

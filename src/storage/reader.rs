@@ -17,6 +17,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use super::Location;
 use super::bucket::Bucket;
 use crate::error::{Error, Result};
+use crate::fault;
 
 /// A file up to this size comes in one request.
 const SMALL_BYTES: u64 = 1 << 20;
@@ -71,6 +72,7 @@ impl Reader {
 
     /// Good for any bytes within one of `ranges`.
     pub fn chunks(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<Chunks> {
+        fault::before("storage.read_data")?;
         let (Location::Remote(object), Some(tail)) = (&self.location, &self.tail) else {
             return Ok(Chunks::File(File::open(self.location.as_path())?));
         };

@@ -87,7 +87,7 @@ impl Workspace {
         Ok(())
     }
 
-    fn first_run(&self, order: &Order, group: &Group, job: &Job) -> Result<NewTable> {
+    fn first_run(&self, order: &Order, group: &Group, job: &Job) -> Result<NewTable<'_>> {
         let MaterializeRequest { offline_config, online_config, .. } = order.request;
         let features: Vec<TableFeature> = group.iter().map(|&member| order.features[member].1.clone()).collect();
         let (naming, kind) = match (offline_config, online_config) {

@@ -16,9 +16,9 @@ use crate::stream::{
 };
 
 /// A table that a stream is about to take: a new one, or one that a deleted stream left.
-struct Claim {
+struct Claim<'a> {
     record: TableRecord,
-    new: Option<NewTable>,
+    new: Option<NewTable<'a>>,
 }
 
 impl Workspace {
@@ -73,7 +73,7 @@ impl Workspace {
         Ok(is_created)
     }
 
-    fn claim(&self, name: FullName, fields: &Fields, check: impl Fn(&Table) -> Result<()>) -> Result<Claim> {
+    fn claim(&self, name: FullName, fields: &Fields, check: impl Fn(&Table) -> Result<()>) -> Result<Claim<'_>> {
         let Some(record) = self.registry.read(|session| session.find_table(&name))? else {
             let table = self.new_table(name, TableKind::Managed)?;
             create_table(&table.folder, fields)?;

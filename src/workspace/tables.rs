@@ -16,7 +16,7 @@ use crate::delta::{ParquetFolder, Table, WriteMode, has_delta_log, read_parquet,
 use crate::error::{Context, Error, Result, refuse};
 use crate::job::Job;
 use crate::online::OnlineTable;
-use crate::registry::{Doubt, Shared, TableKind, TableRecord};
+use crate::registry::{Doubt, Registry, TableKind, TableRecord};
 use crate::storage::Location;
 
 pub(super) const TABLES_FOLDER: &str = "tables";
@@ -30,16 +30,17 @@ pub enum TableRows {
 }
 
 /// The folder of a table that the registry does not name yet. It is removed unless it is kept.
-pub(super) struct NewTable {
+pub(super) struct NewTable<'a> {
     pub record: TableRecord,
     pub folder: Location,
     /// Where it has been published.
     pub online: Option<OnlineTable>,
     is_kept: bool,
-    doubt: Option<Doubt>,
+    registry: &'a Registry,
+    doubt: Doubt,
 }
 
-impl NewTable {
+impl NewTable<'_> {
     pub fn keep(&mut self) {
         self.is_kept = true;
         // The marker is believed only of a folder that the registry does not name.
@@ -47,10 +48,14 @@ impl NewTable {
     }
 }
 
-impl Drop for NewTable {
+impl Drop for NewTable<'_> {
     fn drop(&mut self) {
-        // If the registry may name it after all, upkeep decides later.
-        if !self.is_kept && !self.doubt.as_ref().is_some_and(Doubt::has_arisen) {
+        // By a writer's turn, an earlier commit is settled. If the registry cannot say, upkeep decides later.
+        let may_be_named = || {
+            let found = self.registry.write(|session| session.find_table(&self.record.name));
+            found.map_or(true, |found| found.is_some_and(|found| found.location == self.record.location))
+        };
+        if !(self.is_kept || (self.doubt.has_arisen() && may_be_named())) {
             // A folder left behind is no table of the workspace.
             let _ = self.folder.remove_folder();
             let _ = self.online.as_ref().map(|online| online.store.remove(&online.id));
@@ -60,11 +65,11 @@ impl Drop for NewTable {
 
 impl Workspace {
     /// The folder is named by an id, so a name used again is another table and no name becomes part of a path.
-    pub(super) fn new_table(&self, name: FullName, kind: TableKind) -> Result<NewTable> {
+    pub(super) fn new_table(&self, name: FullName, kind: TableKind) -> Result<NewTable<'_>> {
         let location = Path::new(TABLES_FOLDER).join(Uuid::new_v4().simple().to_string());
         let record = TableRecord { name, kind, location, owner: self.settings.principal.clone() };
-        let doubt = self.registry.shared().map(Shared::doubt);
-        let table = NewTable { folder: self.folder_of(&record), record, online: None, is_kept: false, doubt };
+        let (registry, doubt) = (&self.registry, Doubt::from_now());
+        let table = NewTable { folder: self.folder_of(&record), record, online: None, is_kept: false, registry, doubt };
         let create = || {
             table.folder.create_folder()?;
             table.folder.join(UNFINISHED).write(&[])

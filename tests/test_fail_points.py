@@ -1,0 +1,292 @@
+"""Drives each operation into a fault at each of its fail points.
+
+By default every step that changes something is tried, and every fourth read. `TRANSOM_ALL_FAULTS=1` tries all reads too.
+"""
+
+import multiprocessing
+import os
+import shutil
+import signal
+from contextlib import suppress
+
+import faults
+import pytest
+import stream_features as streams
+from conftest import OnlineWorkspace
+from processes import wait_until, workers
+from reference import Definition, Source, Window
+from support import DAY, LIFETIME, PEAK, SCHEMA, SOURCE, SPEND, daily_events, day, frame, full_name, labels
+
+from transom.errors import NotFound, TransomError
+
+FORK = multiprocessing.get_context("fork")
+READS = ("read", "read_log", "read_data", "stat", "list")
+BEFORE = daily_events(range(12))
+AFTER = daily_events(n for n in range(12) if n != 4) + daily_events([4], keys="ac", scale=100.0)
+
+
+def latest(table, feature):
+    """What the online store gives for the keys a and b, if it holds `table`."""
+    last = max(time for _, time in table)
+    return [table[(key,), last][feature.name] for key in "ab"]
+
+
+class Scenario:
+    """`check` holds at every moment, and says whether `run` has taken effect. Running again leads to `check_done`."""
+
+    now = day(10)
+
+    def check_done(self, ws):
+        assert self.check(ws)
+
+
+class Write(Scenario):
+    def prepare(self, ws):
+        pass
+
+    def run(self, ws):
+        ws.fe.write_table(SOURCE, frame(AFTER), mode="overwrite")
+        ws.fe.write_table("main.shop.other", frame(AFTER), mode="overwrite")
+
+    def check(self, ws):
+        assert ws.fe.read_table(SOURCE).to_arrow().to_pylist() in (frame(BEFORE).to_pylist(), frame(AFTER).to_pylist())
+        with suppress(NotFound):
+            assert ws.fe.read_table("main.shop.other").count() == len(AFTER)
+            return True
+
+
+class Materialize(Scenario):
+    features = (SPEND, LIFETIME)
+    old = None
+
+    @property
+    def new(self):
+        return Source(BEFORE).offline_table(self.features, self.now)
+
+    def prepare(self, ws):
+        for feature in self.features:
+            ws.create(feature)
+
+    def run(self, ws):
+        ws.publish(*self.features)
+
+    def check(self, ws):
+        made = ws.fe.list_materialized_features()
+        assert len(made) in (0, 4)
+        if not made:
+            return False
+        stored = ws.stored(*self.features)
+        assert stored in (self.old, self.new)
+        # The online store may be behind, and is never ahead.
+        possible = [table for table in (self.old, stored) if table]
+        served = [ws.served(feature) for feature in self.features]
+        assert served in [[latest(table, feature) for feature in self.features] for table in possible]
+        return stored == self.new and served == [latest(stored, feature) for feature in self.features]
+
+
+class Refresh(Materialize):
+    old = Source(BEFORE).offline_table(Materialize.features, day(7))
+
+    def prepare(self, ws):
+        ws.clock.now = day(7)
+        ws.publish(*self.features)
+
+    def run(self, ws):
+        ws.fe.run_pending()
+
+    def check_done(self, ws):
+        # After a failure the scheduler backs off.
+        ws.clock.now += DAY // 2
+        ws.fe.run_pending()
+        assert self.check(ws)
+
+
+class FullRefresh(Refresh):
+    @property
+    def new(self):
+        return Source(AFTER).offline_table(self.features, self.now)
+
+    def prepare(self, ws):
+        super().prepare(ws)
+        ws.write(AFTER, "overwrite")
+
+    def run(self, ws):
+        ws.refresh(full=True)
+
+
+class Backfill(Materialize):
+    features, now = (SPEND, PEAK), day(7)
+    old, new = (Source(rows).offline_table((SPEND, PEAK), day(7)) for rows in (BEFORE, AFTER))
+
+    def prepare(self, ws):
+        ws.publish(*self.features)
+        ws.write(AFTER, "overwrite")
+
+    def plan(self, ws):
+        return ws.fe.plan_backfill(features=[full_name(feature) for feature in self.features])
+
+    def run(self, ws):
+        # A client that is told of no backfill repeats its request, and one that is told of a failure makes another.
+        for status in ws.fe.list_backfills():
+            with suppress(TransomError):
+                ws.wait(status)
+        ws.backfill((day(4), day(5)), features=self.features)
+
+    def check(self, ws):
+        is_done = super().check(ws)
+        covers = [r for r in self.plan(ws) if r.start_time.day <= 5 and r.end_time.day >= 6]
+        assert covers or ws.stored(*self.features) == self.new
+        assert is_done or "SUCCEEDED" not in [status.state.name for status in ws.fe.list_backfills()]
+        ws.rows = AFTER
+        ws.features = self.features
+        ws.assert_trains_right(labels([day(6)], "ac"), *self.features)
+        return is_done and not self.plan(ws)
+
+
+class DeleteFeature(Scenario):
+    doomed = (PEAK,)
+    kept = Source(BEFORE).offline_table((SPEND,), Scenario.now)
+
+    def prepare(self, ws):
+        ws.publish(SPEND, PEAK)
+
+    def remaining(self, ws):
+        return [made for made in ws.fe.list_materialized_features() if not made.is_online]
+
+    def run(self, ws):
+        for made in self.remaining(ws):
+            if made.feature_name in map(full_name, self.doomed):
+                ws.fe.delete_materialized_feature(materialized_feature=made)
+        ws.fe.refresh_features()
+
+    def check(self, ws):
+        names = [made.feature_name for made in self.remaining(ws)]
+        if full_name(SPEND) in names:
+            assert ws.stored(SPEND) == self.kept
+            assert ws.served(SPEND) == latest(self.kept, SPEND)
+        return not set(names) & set(map(full_name, self.doomed))
+
+    def check_done(self, ws):
+        super().check_done(ws)
+        assert "peak" not in ws.offline_arrow(SPEND).column_names
+
+
+class DeleteTable(DeleteFeature):
+    doomed = (SPEND, PEAK)
+
+    def check_done(self, ws):
+        assert self.check(ws)
+        # Nothing is left that costs space or holds users' data.
+        assert len([path for path in (ws.folder / "tables").iterdir() if list(path.glob("*.parquet"))]) == 1
+        assert list((ws.folder / "online").rglob("*.db")) == []
+
+
+class RefreshViews(Scenario):
+    def prepare(self, ws):
+        ws.fe.sql(f"CREATE MATERIALIZED LAKE VIEW main.v.rows AS SELECT k, x FROM {SOURCE} WHERE x > 0")
+        ws.fe.sql("CREATE MATERIALIZED LAKE VIEW main.v.sums AS SELECT k, sum(x) AS x FROM main.v.rows GROUP BY k")
+        ws.write(AFTER, "append")
+
+    def run(self, ws):
+        ws.fe.refresh_lake_views()
+
+    def check(self, ws):
+        rows, sums = (ws.fe.read_table(f"main.v.{name}").to_arrow().to_pylist() for name in ("rows", "sums"))
+        old, new = ([(r["k"], r["x"]) for r in source if r["x"] > 0] for source in (BEFORE, BEFORE + AFTER))
+        assert sorted((row["k"], row["x"]) for row in rows) in (sorted(old), sorted(new))
+        old_sums, new_sums = ({k: sum(x for key, x in it if key == k) for k, _ in it} for it in (old, new))
+        sums = {row["k"]: row["x"] for row in sums}
+        assert sums == old_sums or (sums == new_sums and len(rows) == len(new))
+        return sums == new_sums
+
+
+class Ingest(Scenario):
+    feature = Definition("recent", "Sum", Window(5 * DAY))
+    first, more = daily_events(range(8)), daily_events([7, 8, 9])
+
+    def prepare(self, ws):
+        streams.create_stream(ws.fe, deduplication_columns=["key.k", "value.ts"])
+        feature = ws.fe.register_feature(feature=streams.on_stream(self.feature), **SCHEMA)
+        ws.fe.materialize_features(features=[feature], online_config=ws.config)
+        streams.push(ws.fe, self.first)
+
+    def run(self, ws):
+        streams.push(ws.fe, self.more)
+
+    def check(self, ws):
+        old, new = self.first, daily_events(range(10))
+        count = ws.fe.read_table(streams.INGESTION_TABLE).count()
+        assert count in (len(old), len(new))
+        served = ws.look_up([{"k": "a"}], self.feature)[0]["recent"]
+        old_value, new_value = (Source(rows).value(self.feature, ("a",), self.now) for rows in (old, new))
+        assert served == old_value or (served == new_value and count == len(new))
+        return served == new_value
+
+
+def attempt(scenario, folder, trace, action=None, **when):
+    """Runs the scenario in a child, and waits for any worker. True if it reported success."""
+
+    def run():
+        ws = OnlineWorkspace(folder, now=scenario.now)
+        with faults.planned(trace, action, **when):
+            try:
+                scenario.run(ws)
+            except TransomError as error:
+                assert "internal error" not in str(error)
+                os._exit(3)
+
+    child = FORK.Process(target=run)
+    child.start()
+    child.join(90)
+    assert child.exitcode in (0, 3, -signal.SIGKILL)
+    wait_until(lambda: not workers(folder))
+    return child.exitcode == 0
+
+
+def is_read(point):
+    return point.rpartition(".")[2] in READS
+
+
+def chosen(points, action):
+    for number, point in enumerate(points):
+        if action == "error":
+            is_chosen = not is_read(point) or number % 4 == 0 or os.environ.get("TRANSOM_ALL_FAULTS")
+        else:
+            # Between two changes it does not matter where all work ends.
+            is_chosen = not is_read(point) and point.startswith("after" if action == "kill" else "before")
+        if is_chosen:
+            yield number, point
+
+
+SCENARIOS = [Write, Materialize, Refresh, FullRefresh, Backfill, DeleteFeature, DeleteTable, RefreshViews, Ingest]
+
+
+@pytest.mark.parametrize("action", ["error", "outage", "kill"])
+@pytest.mark.parametrize("kind", SCENARIOS)
+def test_a_fault_leaves_old_or_new_values_and_a_second_run_mends_it(storeless, tmp_path, kind, action):
+    scenario = kind()
+    storeless.clock.now = scenario.now
+    storeless.create_store()
+    storeless.write(BEFORE)
+    scenario.prepare(storeless)
+
+    def copy(name):
+        folder = shutil.copytree(storeless.folder, tmp_path / name)
+        return OnlineWorkspace(folder, now=scenario.now), tmp_path / f"{name}.trace"
+
+    ws, trace = copy("clean")
+    assert not scenario.check(ws)
+    assert attempt(scenario, ws.folder, trace)
+    scenario.check_done(ws)
+    points = list(chosen(faults.passed(trace), action))
+    assert points, "fail points exist only in an unoptimized build"
+    for number, point in points:
+        print("at", number, point)
+        ws, trace = copy(f"at-{number}")
+        has_succeeded = attempt(scenario, ws.folder, trace, action, at=number)
+        is_done = scenario.check(ws)
+        # The scheduler reports failures in its log.
+        assert is_done or not has_succeeded or kind is Refresh
+        scenario.run(ws)
+        scenario.check_done(ws)
+        shutil.rmtree(ws.folder)
