@@ -2,6 +2,7 @@
 
 import _thread
 import random
+import signal
 import subprocess
 import sys
 import threading
@@ -77,7 +78,7 @@ class Troubled(transom.spark.SparkExecutor):
 
         def troubled(items):
             yield from run(items)
-            time.sleep(600 * hangs)
+            time.sleep(120 * hangs)
             if fails and TaskContext.get().attemptNumber() == TaskContext.get().partitionId() == 0:
                 raise OSError("the machine was lost")
 
@@ -110,6 +111,10 @@ def on_both(pair, action):
     results = [action(workspace) for workspace in pair]
     assert_identical(*(workspace.stored() for workspace in pair))
     return results
+
+
+def press_ctrl_c_when(condition):
+    threading.Thread(target=lambda: wait_until(condition) and _thread.interrupt_main()).start()
 
 
 def active_jobs(spark):
@@ -209,17 +214,17 @@ def test_cancelling_stops_the_spark_job_and_changes_nothing(pair, spark, executo
     executor.hangs = True
     status = remote.backfill((None, None), wait=False)
     wait_until(lambda: remote.status(status).percent_complete > 30 and active_jobs(spark))
-    threading.Timer(0.3, _thread.interrupt_main).start()
     with mock.patch.object(spark.sparkContext, "cancelAllJobs") as cancel_all, pytest.raises(KeyboardInterrupt):
+        press_ctrl_c_when(lambda: signal.getsignal(signal.SIGINT) is signal.default_int_handler)
         remote.wait(status)
     assert not cancel_all.called
     assert remote.status(status).state == BackfillState.RUNNING
     assert remote.fe.cancel_backfill(backfill=status).state == BackfillState.CANCELLED
     wait_until(lambda: not active_jobs(spark))
 
-    threading.Thread(target=lambda: wait_until(lambda: active_jobs(spark)) or _thread.interrupt_main()).start()
     # Spark's own handler would cancel every job, and hide whether Transom cancels its own.
     with mock.patch.object(spark.sparkContext, "cancelAllJobs"), pytest.raises(KeyboardInterrupt):
+        press_ctrl_c_when(lambda: active_jobs(spark))
         remote.refresh(full=True)
     wait_until(lambda: not active_jobs(spark))
     assert_identical(remote.stored(), before)
