@@ -167,7 +167,7 @@ impl Location {
                 bucket.store.head(&key).await.map(drop).map_err(drop)
             }
         };
-        let checks = futures::stream::iter(&files).map(|file| check(file)).buffer_unordered(32);
+        let checks = futures::stream::iter(&files).map(check).buffer_unordered(32);
         Network::run(network.as_ref().map(|(bucket, _)| &bucket.network), checks.try_collect::<()>()).is_ok()
     }
 

@@ -38,10 +38,12 @@ impl Workspace {
     }
 
     /// One person's workspace stays theirs under another user name, as when it is copied to another machine: with no
-    /// principal named and no grant made, whoever owns the folder is its creator.
+    /// principal named and no grant made, whoever owns the folder is its creator. Not in a shared workspace, where
+    /// colleagues on their own machines often have one user id.
     pub(super) fn recognize_lone_user(&mut self) -> Result<()> {
         // SAFETY: the call has no arguments and cannot fail.
         if self.settings.is_principal_implied
+            && self.registry.shared().is_none()
             && let Some(folder) = self.folder.local()
             && folder.metadata()?.uid() == unsafe { libc::geteuid() }
             && let [creator] = &self.registry.read(|session| session.grants())?[..]
