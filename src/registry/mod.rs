@@ -9,6 +9,7 @@ mod embedded;
 mod grants;
 mod heartbeats;
 mod operations;
+mod removals;
 mod serving;
 mod shared;
 mod streams;
@@ -23,6 +24,7 @@ use dialect::{Parameter, Parameters};
 use embedded::Embedded;
 pub use heartbeats::Heartbeat;
 pub use operations::{Operation, Revocation};
+pub use removals::Removal;
 use serde::de::DeserializeOwned;
 pub use serving::{RunRecord, ScheduleRecord, SpecRecord, StoreRecord, TokenRecord};
 pub use shared::Shared;
@@ -73,6 +75,7 @@ const MIGRATIONS: &[&str] = &[
         record TEXT NOT NULL,
         PRIMARY KEY (principal, kind, object_key, privilege));
 ",
+    "CREATE TABLE removals (key TEXT PRIMARY KEY, record TEXT NOT NULL);",
 ];
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);

@@ -6,20 +6,11 @@ use std::collections::hash_map::Entry;
 use super::Workspace;
 use super::access::{Action, check_run};
 use super::backfills::check_no_backfill;
-use crate::definition::{FullName, MaterializedFeature, SecurableKind, Trigger, same_name};
+use crate::definition::{FullName, MaterializedFeature, SecurableKind, Trigger};
 use crate::error::{Error, Result, refuse};
 use crate::job::Job;
 use crate::materialize::{Goal, Summary};
-use crate::online::OnlineTable;
-use crate::registry::{Materialization, Session, TableKind, TableRecord};
-
-/// What is left to do once the registry has forgotten a materialization.
-struct Removal {
-    table: TableRecord,
-    is_table_gone: bool,
-    is_column_gone: bool,
-    emptied_online: Option<OnlineTable>,
-}
+use crate::registry::{Materialization, Removal, Session, TableKind};
 
 impl Workspace {
     pub fn list_materialized_features(
@@ -92,21 +83,20 @@ impl Workspace {
     /// Removes the feature's column, or the whole table if it is the last. An online twin goes with its offline one.
     pub fn delete_materialized_feature(&self, id: &str, job: &Job) -> Result<()> {
         self.settle_lost_backfills()?;
-        let Removal { table, is_table_gone, is_column_gone, emptied_online } =
-            self.registry.write(|session| self.forget(session, id))?;
-        let online = emptied_online.map_or(Ok(()), |online| online.store.remove(&online.id));
+        self.finish_removals();
+        let (removal, is_column_gone) = self.registry.write(|session| self.forget(session, id))?;
+        let (removed, table) = (self.carry_out(&removal), &removal.table);
         // If this is cut short, the table's next run drops the column.
-        if is_table_gone {
-            self.remove_folder(&table)?;
-        } else if is_column_gone && table.kind == TableKind::Offline {
+        if !removal.has_files && is_column_gone && table.kind == TableKind::Offline {
             self.update_table(&self.materialized(&table.name)?, Goal::Tidy, &|| Ok(()), job)?;
-        } else {
+        } else if !removal.has_files {
             self.publish(&table.name, job)?;
         }
-        online
+        removed
     }
 
-    fn forget(&self, session: &Session, id: &str) -> Result<Removal> {
+    /// Also says whether the feature's column goes.
+    fn forget(&self, session: &Session, id: &str) -> Result<(Removal, bool)> {
         let is_twin = |record: &Materialization| record.online.as_ref().is_some_and(|online| online.id == id);
         let Some(mut record) =
             session.materializations()?.into_iter().find(|record| record.id == id || is_twin(record))
@@ -120,20 +110,10 @@ impl Workspace {
         let store = record.online.take().map(|online| online.config.online_store_name);
         if is_column_gone { session.delete_materialization(&record.id) } else { session.put_materialization(&record) }?;
         let (table, remaining) = (session.table(&record.table)?, session.materializations_in(&record.table)?);
-        let is_used = |store: &String| {
-            remaining
-                .iter()
-                .flat_map(|other| &other.online)
-                .any(|other| same_name(&other.config.online_store_name, store))
-        };
-        let emptied_online = store
-            .filter(|store| !is_used(store))
-            .map(|store| self.online_table(session, &table, &store))
-            .transpose()?;
         if remaining.is_empty() {
             session.delete_grants_on(SecurableKind::Table, &record.table)?;
             session.delete_table(&record.table)?;
         }
-        Ok(Removal { table, is_table_gone: remaining.is_empty(), is_column_gone, emptied_online })
+        Ok((session.insert_removal(&table, remaining.is_empty(), store)?, is_column_gone))
     }
 }

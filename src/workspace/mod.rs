@@ -12,6 +12,7 @@ mod materializations;
 mod materialize;
 mod modifications;
 mod online_stores;
+mod removals;
 mod row_edits;
 mod runs;
 mod schedule;
@@ -86,6 +87,7 @@ pub struct Workspace {
     token_hashes: Cache<HashMap<String, Arc<str>>>,
     /// By streaming table, when the scheduler last failed to update its state, and on which version of the source.
     failed_states: Mutex<HashMap<String, (Micros, Option<SourceVersion>)>>,
+    removals_failed: Mutex<Micros>,
 }
 
 impl Workspace {
@@ -104,7 +106,7 @@ impl Workspace {
         let folder = folder.canonical();
         let operations = folder.local_twin()?.join("operations");
         let memory_limit = settings.memory_limit.unwrap_or_else(default_memory_limit);
-        let (stores, plans, endpoints, token_hashes, failed_states) = Default::default();
+        let (stores, plans, endpoints, token_hashes, failed_states, removals_failed) = Default::default();
         let mut workspace = Self {
             folder,
             operations,
@@ -116,6 +118,7 @@ impl Workspace {
             endpoints,
             token_hashes,
             failed_states,
+            removals_failed,
         };
         workspace.record_creator()?;
         workspace.recognize_lone_user().map(|()| workspace)

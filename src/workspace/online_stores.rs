@@ -54,6 +54,7 @@ impl Workspace {
 
     pub fn delete_online_store(&self, name: &str) -> Result<()> {
         self.authorize(Action::Administer)?;
+        self.finish_removals();
         self.registry.write(|session| {
             session.store(name)?;
             let all = session.materializations()?;

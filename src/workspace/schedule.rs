@@ -30,6 +30,7 @@ impl Workspace {
     /// A table that fails is recorded and left to its back-off, and the others still run.
     pub fn run_pending(&self, job: &Job) -> Result<Pending> {
         self.settle_lost_backfills()?;
+        self.finish_removals();
         let mut pending = Pending::default();
         let views_are_ready = self.run_pending_views(&mut pending, job)?;
         for table in self.registry.read(|session| Ok(tables_of(&session.materializations()?)))? {

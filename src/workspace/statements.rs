@@ -82,7 +82,8 @@ impl Workspace {
                 session.delete_function(name)
             });
         }
-        let table = self.registry.write(|session| {
+        self.finish_removals();
+        let removal = self.registry.write(|session| {
             self.access(session)?.check(Action::Manage(SecurableKind::Table, name))?;
             let table = if kind == ObjectKind::View { view_record(session, name) } else { session.table(name) }?;
             if table.kind == TableKind::View && kind != ObjectKind::View {
@@ -97,9 +98,10 @@ impl Workspace {
                 refuse!("table `{name}` belongs to stream `{}`; call `delete_stream` first", stream.name);
             }
             session.delete_grants_on(SecurableKind::Table, name)?;
-            session.delete_table(name).map(|()| table)
+            session.delete_table(name)?;
+            session.insert_removal(&table, matches!(table.kind, TableKind::Managed | TableKind::View), None)
         })?;
-        if matches!(table.kind, TableKind::Managed | TableKind::View) { self.remove_folder(&table) } else { Ok(()) }
+        self.carry_out(&removal)
     }
 
     fn show(&self, kind: ObjectKind, namespace: Option<&str>) -> Result<Frame> {

@@ -95,10 +95,6 @@ impl Workspace {
         self.folder.join_recorded(&table.location, &self.settings.storage)
     }
 
-    pub(super) fn remove_folder(&self, table: &TableRecord) -> Result<()> {
-        self.folder_of(table).remove_folder()
-    }
-
     pub(super) fn open_table(&self, name: &FullName, version: Option<u64>) -> Result<Table> {
         let record = self.registry.read(|session| session.table(name))?;
         if record.kind == TableKind::Parquet {
