@@ -16,6 +16,9 @@ pub enum Error {
     PermissionDenied(String),
     #[error("{0}")]
     Failed(String),
+    /// Storage gave no answer, which says nothing of what it holds.
+    #[error("{0}")]
+    Unavailable(String),
     #[error("{0}")]
     Timeout(String),
     #[error("the operation was interrupted")]
@@ -23,6 +26,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the same step might succeed later, on the same data.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Interrupted)
+    }
+
     /// The message without the class's code, to go inside another.
     pub(crate) fn cause(&self) -> String {
         match self {
@@ -47,7 +55,7 @@ macro_rules! failures_from {
         }
     )*};
 }
-failures_from!(arrow::error::ArrowError, parquet::errors::ParquetError, serde_json::Error, std::io::Error);
+failures_from!(arrow::error::ArrowError, parquet::errors::ParquetError, serde_json::Error);
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
@@ -70,12 +78,18 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
                 | Error::AlreadyExists(cause)
                 | Error::PermissionDenied(cause)
                 | Error::Failed(cause)
+                | Error::Unavailable(cause)
                 | Error::Timeout(cause) => *cause = format!("{}: {cause}", subject()),
                 Error::Interrupted => {}
             }
             error
         })
     }
+}
+
+/// `None` if what was looked for is gone or cannot be used. An outage stays an error, and is never taken for that.
+pub(crate) fn unless_gone<T>(found: Result<T>) -> Result<Option<T>> {
+    found.map(Some).or_else(|error| if error.is_passing() { Err(error) } else { Ok(None) })
 }
 
 /// Turns a panic in `work` into an error, so that it reaches neither Python nor a backfill's status as a crash.

@@ -83,7 +83,7 @@ mod planned {
         let Some(action) = plan.action.filter(is_due) else { return Ok(()) };
         append(plan.trace.with_extension("fired"), &format!("{point} {}", std::process::id()))?;
         let signal = match action {
-            Action::Error | Action::Outage => return Err(Error::Failed(format!("injected fault {point}"))),
+            Action::Error | Action::Outage => return Err(Error::Unavailable(format!("injected fault {point}"))),
             Action::Kill => libc::SIGKILL,
             Action::Stop => libc::SIGSTOP,
         };

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::table::log_entry;
 use super::{DataFile, Table};
 use crate::columns::wider_type;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unless_gone};
 use crate::storage::Location;
 
 #[derive(Deserialize)]
@@ -49,26 +49,32 @@ impl Table {
     ///
     /// `None` if that cannot be told: the log has been cleaned, or one of `columns` now means something else.
     /// With `may_widen`, an integer or a float that has grown wider means the same.
-    pub fn changes_since(&self, version: u64, columns: &[usize], may_widen: bool) -> Option<Vec<FileChange>> {
+    pub fn changes_since(&self, version: u64, columns: &[usize], may_widen: bool) -> Result<Option<Vec<FileChange>>> {
+        Ok(unless_gone(self.net_changes(version, columns, may_widen))?.flatten())
+    }
+
+    fn net_changes(&self, version: u64, columns: &[usize], may_widen: bool) -> Result<Option<Vec<FileChange>>> {
         let mut net: BTreeMap<String, FileChange> = BTreeMap::new();
         let mut described: HashMap<String, DataFile> = HashMap::new();
         let mut before = None;
         let mut is_redefined = false;
-        (version <= self.version()).then_some(())?;
+        if version > self.version() {
+            return Ok(None);
+        }
         for commit in version + 1..=self.version() {
-            for Action { add, remove, meta_data, .. } in actions_of(self, commit).ok()? {
+            for Action { add, remove, meta_data, .. } in actions_of(self, commit)? {
                 is_redefined |= meta_data.is_some();
                 for (action, count) in add.map(|add| (add, 1)).into_iter().chain(remove.map(|remove| (remove, -1))) {
                     let (changes_data, is_complete) = (action.data_change, action.partition_values.is_some());
-                    let mut file = action.into_file().ok()?;
+                    let mut file = action.into_file()?;
                     if count > 0 {
                         described.insert(file.path.clone(), file.clone());
                     } else if changes_data {
                         // A `remove` has no statistics, and need not have partition values.
                         if !described.contains_key(&file.path) && before.is_none() {
-                            let old = before.insert(Table::open(&self.folder, Some(version)));
-                            let files = old.iter().flat_map(|old| old.files().unwrap_or_default());
-                            described.extend(files.map(|file| (file.path.clone(), file.clone())));
+                            let old = before.insert(unless_gone(Table::open(&self.folder, Some(version)))?);
+                            let files = unless_gone(Table::files_of(old.as_ref()))?.unwrap_or_default();
+                            described.extend(files.iter().map(|file| (file.path.clone(), file.clone())));
                         }
                         match described.get(&file.path) {
                             Some(added) => {
@@ -76,7 +82,7 @@ impl Table {
                                     (added.stats.clone(), added.partition_values.clone())
                             }
                             None if is_complete || self.partition_columns().is_empty() => {}
-                            None => return None,
+                            None => return Ok(None),
                         }
                     }
                     if changes_data {
@@ -86,10 +92,12 @@ impl Table {
             }
         }
         if is_redefined && !self.has_columns_stated_at(version) {
-            let before = before.unwrap_or_else(|| Table::open(&self.folder, Some(version))).ok()?;
-            columns.iter().all(|&column| self.means_the_same_in(&before, column, may_widen)).then_some(())?;
+            let before = before.flatten().map_or_else(|| Table::open(&self.folder, Some(version)), Ok)?;
+            if !columns.iter().all(|&column| self.means_the_same_in(&before, column, may_widen)) {
+                return Ok(None);
+            }
         }
-        Some(net.into_values().filter(|(_, count)| *count != 0).collect())
+        Ok(Some(net.into_values().filter(|(_, count)| *count != 0).collect()))
     }
 
     /// The first commit after `version` that removed the rows of one of `files`, given by identity, and its operation.
@@ -147,10 +155,16 @@ impl Table {
         })
     }
 
+    /// The files of `changes`, if each was added once and can still be read.
+    pub fn only_appended(&self, changes: Vec<FileChange>) -> Result<Option<Vec<DataFile>>> {
+        let files: Option<Vec<_>> = changes.into_iter().map(|(file, count)| (count == 1).then_some(file)).collect();
+        Ok(if self.can_read(files.iter().flatten())? { files } else { None })
+    }
+
     /// Whether the files are all still there, as one that has been vacuumed is not.
-    pub fn can_read<'a>(&self, files: impl IntoIterator<Item = &'a DataFile>) -> bool {
+    pub fn can_read<'a>(&self, files: impl IntoIterator<Item = &'a DataFile>) -> Result<bool> {
         let locations = files.into_iter().map(|file| self.folder.resolve(&file.path));
-        locations.collect::<Result<Vec<_>>>().is_ok_and(Location::all_exist)
+        locations.collect::<Result<Vec<_>>>().map_or(Ok(false), Location::all_exist)
     }
 }
 

@@ -36,7 +36,7 @@ impl GroupStates {
     }
 
     /// They are not, for instance, once another engine has restored the view to an earlier version.
-    pub fn are_present(&self, state: &ViewState) -> bool {
+    pub fn are_present(&self, state: &ViewState) -> Result<bool> {
         Location::all_exist(state.group_files().map(|name| self.folder().join(name)))
     }
 

@@ -186,13 +186,14 @@ impl<'a> Attempt<'a> {
         let output = self.output(query.fields())?;
         let obstacle = obstacle_in(&query).or_else(|| output.constraints.obstacle());
         let mut changes = Vec::new();
-        let (strategy, reason) = match demanded.or_else(|| self.why_not_continue(&output)) {
-            Some(reason) => (RefreshStrategy::Full, reason),
-            None => {
-                changes = self.changes()?;
-                choose(&query, &changes, obstacle.as_deref())
-            }
-        };
+        let (strategy, reason) =
+            match demanded.map_or_else(|| self.why_not_continue(&output), |reason| Ok(Some(reason)))? {
+                Some(reason) => (RefreshStrategy::Full, reason),
+                None => {
+                    changes = self.changes()?;
+                    choose(&query, &changes, obstacle.as_deref())
+                }
+            };
         let (rows, replaces) = match strategy {
             RefreshStrategy::NoRefresh => (None, false),
             _ if obstacle.is_some() => (Some(query), true),
@@ -207,20 +208,20 @@ impl<'a> Attempt<'a> {
     }
 
     /// What, beside the sources' commits, keeps the view from going on from its stored rows.
-    fn why_not_continue(&self, output: &Output) -> Option<String> {
-        let (table, state) = self.base.as_ref()?;
+    fn why_not_continue(&self, output: &Output) -> Result<Option<String>> {
+        let Some((table, state)) = &self.base else { return Ok(None) };
         if let Some((name, _)) = self.sources.iter().find(|(_, source)| source.table.is_none()) {
-            return Some(format!("{name} is not a Delta table, so its changes cannot be told"));
+            return Ok(Some(format!("{name} is not a Delta table, so its changes cannot be told")));
         }
-        let is_untouched = table.changes_since(state.version, &[], false).is_some_and(|changes| changes.is_empty());
+        let is_untouched = table.changes_since(state.version, &[], false)?.is_some_and(|changes| changes.is_empty());
         let has_same_sources = state
             .consumed
             .iter()
             .all(|(key, then)| self.next.consumed.get(key).is_some_and(|now| now.columns == then.columns));
         if !is_untouched || (has_same_sources && table.fields() != output.schema.fields()) {
-            return Some("another writer has changed the view".into());
+            return Ok(Some("another writer has changed the view".into()));
         }
-        (!self.states.are_present(state)).then(|| "the view's stored groups are gone".into())
+        Ok((!self.states.are_present(state)?).then(|| "the view's stored groups are gone".into()))
     }
 
     fn changes(&self) -> Result<Vec<(FullName, SourceChange)>> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::state::{Consumed, fingerprint};
 use crate::delta::{DataFile, Table};
-use crate::error::Result;
+use crate::error::{Result, unless_gone};
 
 pub enum SourceChange {
     None,
@@ -45,7 +45,7 @@ impl SourceChange {
             return Ok(Self::Other(format!("has had its schema changed since version {since}")));
         }
         let columns: Vec<usize> = (0..table.fields().len()).collect();
-        let Some(mut changes) = table.changes_since(since, &columns, false) else {
+        let Some(mut changes) = table.changes_since(since, &columns, false)? else {
             return Ok(Self::Other(format!("has had its log cleaned or a column redefined since version {since}")));
         };
         changes.retain(|(file, _)| file.live_rows() != Some(0));
@@ -76,11 +76,12 @@ impl SourceChange {
         let mut earlier: Vec<DataFile> = live.iter().filter(|file| !new.contains(&file.identity())).cloned().collect();
         let mut can_read_earlier = true;
         if earlier.len() + added.len() != live.len() {
-            if !table.can_read(&added) {
+            if !table.can_read(&added)? {
                 return Ok(Self::Other(format!("has had the files appended since version {since} vacuumed")));
             }
-            let files = Table::open(table.folder(), Some(since)).and_then(|old| Ok(old.files()?.to_vec()));
-            can_read_earlier = files.as_ref().is_ok_and(|files| table.can_read(files));
+            let files =
+                unless_gone(Table::open(table.folder(), Some(since)).and_then(|old| Ok(old.files()?.to_vec())))?;
+            can_read_earlier = files.as_ref().map_or(Ok(false), |files| table.can_read(files))?;
             earlier = files.unwrap_or_default();
         }
         let count =

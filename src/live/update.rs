@@ -77,7 +77,7 @@ pub fn catch_up(
     let settled = before.as_ref().filter(|_| added.is_some()).map_or(settled, |before| before.settled.max(settled));
     let cutoffs = Cutoffs { live: layout.live_from(settled), kept: layout.kept_from(settled) };
     let events = match shuffled(&source, &layout, added.as_deref(), cutoffs, spill_folder, job) {
-        Err(error) if !matches!(error, Error::Interrupted) => return Err(record_failure(change, stored, error)),
+        Err(error) if !error.is_passing() => return Err(record_failure(change, stored, error)),
         events => events?,
     };
     if added.is_none() {
@@ -129,9 +129,8 @@ fn record_failure(change: Box<dyn StateChange + '_>, before: Option<Header>, err
 
 /// `None` if the table has changed in another way, or its changes can no longer be read.
 fn appended_files(source: &EventSource, before: &Header, layout: &Layout) -> Result<Option<Vec<DataFile>>> {
-    let changes = source.file_changes(&before.source, &layout.columns)?;
-    let appended = |(file, count): (DataFile, i64)| (count == 1 && source.rows.table.can_read([&file])).then_some(file);
-    Ok(changes.and_then(|changes| changes.into_iter().map(appended).collect()))
+    let Some(changes) = source.file_changes(&before.source, &layout.columns)? else { return Ok(None) };
+    source.rows.table.only_appended(changes)
 }
 
 fn codec(layout: &Layout) -> Result<KeyCodec> {

@@ -171,7 +171,7 @@ impl<'a> LatestRun<'a> {
         Ok(match self.source.file_changes(&state.checked, &self.inputs)? {
             None => Err("the source was replaced or redefined, or its log has been cleaned"),
             Some(changes) if changes.iter().any(|(_, count)| *count < 0) => Err("source rows were updated or deleted"),
-            Some(changes) if !self.source.rows.table.can_read(changes.iter().map(|(file, _)| file)) => {
+            Some(changes) if !self.source.rows.table.can_read(changes.iter().map(|(file, _)| file))? => {
                 Err("appended files have been vacuumed")
             }
             Some(changes) => Ok(changes.into_iter().map(|(file, _)| file).collect()),

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::{EventSource, SourceVersion};
 use crate::columns::{any_null, micros};
 use crate::delta::{DataFile, FileChange};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::runtime::parallel;
@@ -38,7 +38,7 @@ impl EventSource {
         let columns = self.evaluator(inputs)?;
         let table = Some(&self.rows.table).filter(|table| table.id() == since.table_id);
         // SQL may give another answer for a wider type.
-        Ok(table.and_then(|table| table.changes_since(since.version, columns.inputs(), !self.rows.has_sql)))
+        table.map_or(Ok(None), |table| table.changes_since(since.version, columns.inputs(), !self.rows.has_sql))
     }
 
     /// For each of `inputs`, the numbers of the periods that hold a changed row with a time in `times`.
@@ -67,7 +67,7 @@ impl EventSource {
             match (!within.is_empty()).then(|| comparison.sums_of(file, job)) {
                 None => {}
                 Some(Ok(found)) => add(&mut sums.lock(), found, *count),
-                Some(Err(Error::Interrupted)) => return Err(Error::Interrupted),
+                Some(Err(error)) if error.is_passing() => return Err(error),
                 // It was vacuumed, or it holds the bad rows that the source's SQL failed on.
                 Some(Err(_)) => unknown.lock().push(periods_of(&within)),
             }

@@ -114,6 +114,6 @@ impl Bucket {
             true => "Check the endpoint, the region and the keys in storage_options or the environment",
             false => "No keys were given in storage_options or the environment, so the machine's own role was tried",
         };
-        Error::Failed(format!("{}. {advice}", Error::from(error).to_string().trim_end_matches(['.', ' ', ':'])))
+        Error::Unavailable(format!("{}. {advice}", Error::from(error).to_string().trim_end_matches(['.', ' ', ':'])))
     }
 }

@@ -1,5 +1,6 @@
-//! Object storage's errors, without the signatures and tokens that requests and answers carry.
+//! Storage's errors: outages told from missing data, and without the signatures that requests and answers carry.
 
+use std::io::ErrorKind;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -12,7 +13,24 @@ static SECRETS: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!(r"(?s)(https?://[^\s?]*)\?\S*|{answer}")).ok()
 });
 
-fn failure(error: &dyn std::error::Error) -> Error {
+type Cause = dyn std::error::Error + 'static;
+
+/// `None` if this layer does not say.
+fn is_outage(error: &Cause) -> Option<bool> {
+    use ErrorKind::{InvalidData, InvalidInput, NotADirectory, NotFound, UnexpectedEof};
+    match (error.downcast_ref(), error.downcast_ref::<std::io::Error>(), error.downcast_ref()) {
+        (Some(error), ..) => Some(!matches!(error, &object_store::Error::NotFound { .. })),
+        (_, Some(error), _) => {
+            Some(![NotFound, NotADirectory, UnexpectedEof, InvalidData, InvalidInput].contains(&error.kind()))
+        }
+        (.., Some(delta_kernel::Error::ObjectStore(error))) => is_outage(error),
+        (.., Some(delta_kernel::Error::IOError(error))) => is_outage(error),
+        (.., Some(delta_kernel::Error::Backtraced { source, .. })) => is_outage(&**source),
+        _ => error.source().and_then(is_outage),
+    }
+}
+
+fn failure(error: &Cause) -> Error {
     let mut text = error.to_string();
     // Such as "connection refused", which the layers above it leave out.
     if let Some(cause) = std::iter::successors(error.source(), |error| error.source()).last().map(|it| it.to_string())
@@ -22,7 +40,8 @@ fn failure(error: &dyn std::error::Error) -> Error {
     }
     let kept =
         |found: &regex::Captures| found.iter().skip(1).flatten().map(|it| it.as_str()).collect::<Vec<_>>().join(": ");
-    Error::Failed(SECRETS.as_ref().map(|secrets| secrets.replace_all(&text, kept).into_owned()).unwrap_or_default())
+    let text = SECRETS.as_ref().map(|secrets| secrets.replace_all(&text, kept).into_owned()).unwrap_or_default();
+    if is_outage(error) == Some(true) { Error::Unavailable(text) } else { Error::Failed(text) }
 }
 
 macro_rules! failures_from {
@@ -34,4 +53,4 @@ macro_rules! failures_from {
         }
     )*};
 }
-failures_from!(object_store::Error, delta_kernel::Error, deltalake::DeltaTableError);
+failures_from!(std::io::Error, object_store::Error, delta_kernel::Error, deltalake::DeltaTableError);

@@ -17,7 +17,7 @@ use url::Url;
 use super::bucket::SCHEMES;
 use super::objects::Object;
 use super::{Created, Entry, Network, Stat, StorageOptions, local};
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Result, refuse, unless_gone};
 use crate::fault;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -158,20 +158,21 @@ impl Location {
         }
     }
 
-    /// Whether each is surely there.
-    pub fn all_exist(files: impl IntoIterator<Item = Self>) -> bool {
+    pub fn all_exist(files: impl IntoIterator<Item = Self>) -> Result<bool> {
+        fault::before("storage.stat")?;
         let files: Vec<Self> = files.into_iter().collect();
-        let network =
-            files.iter().find_map(|file| if let Remote(object) = file { object.connect().ok() } else { None });
+        let bucket =
+            files.iter().find_map(|file| if let Remote(object) = file { Some(object.connect()) } else { None });
+        let network = bucket.transpose()?.map(|(bucket, _)| bucket.network.clone());
         let check = async |file: &Self| match file {
-            Local(path) => path.exists().then_some(()).ok_or(()),
+            Local(path) => Ok::<_, Error>(path.metadata().map(drop)?),
             Remote(object) => {
-                let (bucket, key) = object.connect().map_err(drop)?;
-                bucket.store.head(&key).await.map(drop).map_err(drop)
+                let (bucket, key) = object.connect()?;
+                Ok(bucket.store.head(&key).await.map(drop)?)
             }
         };
         let checks = futures::stream::iter(&files).map(check).buffer_unordered(32);
-        Network::run(network.as_ref().map(|(bucket, _)| &bucket.network), checks.try_collect::<()>()).is_ok()
+        Ok(unless_gone(Network::run(network.as_ref(), checks.try_collect::<()>()))?.is_some())
     }
 
     /// In object storage, whether anything is under it.

@@ -58,12 +58,10 @@ impl Seen {
         .map_err(failure)?;
         let seen = Self { connection, subject };
         let columns: Vec<usize> = (0..table.fields().len()).collect();
-        let changes = version.and_then(|version| table.changes_since(version as u64, &columns, false));
-        let files: Vec<DataFile> = match changes {
-            Some(changes) if changes.iter().all(|it| it.1 > 0) && table.can_read(changes.iter().map(|it| &it.0)) => {
-                changes.into_iter().map(|(file, _)| file).collect()
-            }
-            _ => {
+        let changes = version.map_or(Ok(None), |version| table.changes_since(version as u64, &columns, false))?;
+        let files: Vec<DataFile> = match changes.map_or(Ok(None), |changes| table.only_appended(changes))? {
+            Some(files) => files,
+            None => {
                 seen.connection.execute_batch("DELETE FROM hashes").map_err(failure)?;
                 table.files()?.to_vec()
             }
