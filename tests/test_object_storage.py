@@ -22,6 +22,7 @@ from support import (
     SPEND,
     Workspace,
     assert_close,
+    between,
     daily_events,
     day,
     frame,
@@ -32,7 +33,7 @@ from test_delta_corpus import ARCHIVES, expected_rows, unpack
 
 from transom import FeatureEngineeringClient
 from transom.entities import BackfillState
-from transom.errors import InvalidParameterValue, NotFound, OperationFailed
+from transom.errors import InvalidParameterValue, NotFound, OperationFailed, PermissionDenied
 
 shared = pytest.mark.parametrize("registry", ["shared"], indirect=True)
 
@@ -281,6 +282,30 @@ def test_a_server_without_conditional_puts_is_refused(proxy):
         remote_workspace(proxy.s3)
 
 
+def test_an_outage_is_not_taken_for_a_log_that_was_cleaned(proxy, tmp_path):
+    ws, url = Workspace(tmp_path / "workspace", storage_options=proxy.s3.options), proxy.s3.new_url()
+    options = proxy.s3.options | {"allow_http": "true"}
+    write_deltalake(url, frame(daily_events(range(40))), storage_options=options)
+    ws.fe.register_table(SOURCE, url)
+    ws.materialize(SPEND)
+    write_deltalake(url, frame(daily_events([5])), mode="append", storage_options=options)
+    ws.fe.read_table(SOURCE)
+    proxy.rule = lambda method, path: "forbid" if method == "GET" and path.endswith("01.json") else None
+    with raises_naming(OperationFailed, "403"):
+        ws.refresh()
+    proxy.rule = lambda method, path: None
+    assert ws.fe.plan_backfill(features=ws.resolve([SPEND])) == [between(day(5), day(6))]
+
+
+@shared
+def test_anothers_files_cannot_be_registered_under_another_spelling(remote, s3):
+    remote.fe.sql("GRANT USE CATALOG, USE SCHEMA, CREATE TABLE ON CATALOG main TO bob")
+    bob, url = Workspace(remote.folder, storage_options=s3.options, principal="bob"), remote.fe.table_location(SOURCE)
+    for spelling in (url, url.replace("s3:", "S3A:"), url.replace("/tables/", "//%74ables/x/../")):
+        with pytest.raises(PermissionDenied):
+            bob.fe.register_table("main.shop.mine", spelling)
+
+
 def test_given_keys_are_not_mixed_with_the_environments(s3, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "of-another-identity")
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{free_port()}")
@@ -300,7 +325,11 @@ def test_mistakes_are_explained_without_repeating_a_secret(s3, tmp_path, monkeyp
         (InvalidParameterValue, None, url, {"aws_skip_signature": secret}, "aws_skip_signature"),
         (OperationFailed, None, url, {"aws_secret_access_key": secret}, "SignatureDoesNotMatch"),
         (OperationFailed, None, "s3://no-such-bucket/table", {}, "NoSuchBucket"),
-        (NotFound, None, url, {}, url),
+        (InvalidParameterValue, None, url, {"aws_endpoint_url": f"127.0.0.1:{s3.port}"}, "http://"),
+        (InvalidParameterValue, None, url, {"aws_session_token": f"{secret}\n{secret}"}, "aws_session_token"),
+        (InvalidParameterValue, None, "s3://features:1/table", {}, "port"),
+        (InvalidParameterValue, f"file://{tmp_path}/a#b", None, {}, "`#`"),
+        (NotFound, None, url, {name: f" {value}\n" for name, value in s3.options.items()}, url),
     ]:
         with raises_naming(error, reason) as caught:
             FeatureEngineeringClient(workspace, storage_options=s3.options | options).register_table(SOURCE, source)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use pyo3::prelude::*;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::storage::StorageOptions;
 
 #[derive(FromPyObject)]
@@ -18,9 +18,7 @@ impl Storage {
     pub fn into_options(self) -> Result<StorageOptions> {
         match self {
             Self::Given(given) => StorageOptions::new(given),
-            Self::Inherited(json) => {
-                serde_json::from_str(&json).map_err(|_| Error::Failed("unreadable options".into()))
-            }
+            Self::Inherited(json) => StorageOptions::from_caller(&json),
         }
     }
 }

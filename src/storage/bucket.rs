@@ -56,21 +56,22 @@ impl Bucket {
             Arc::new(store)
         }
         let (store, has_credentials) = if address.starts_with("s3") {
-            let builder = options.apply(AmazonS3Builder::new(), |builder, key, value| builder.with_config(key, value));
+            let builder =
+                options.apply(AmazonS3Builder::new(), |builder, key, value| builder.with_config(key, value))?;
             (
                 builder.with_url(address).with_retry(retry).build().map(shared),
                 options.has_credentials::<AmazonS3ConfigKey>(),
             )
         } else if address.starts_with("gs") {
-            let builder =
-                options.apply(GoogleCloudStorageBuilder::new(), |builder, key, value| builder.with_config(key, value));
+            let builder = options
+                .apply(GoogleCloudStorageBuilder::new(), |builder, key, value| builder.with_config(key, value))?;
             (
                 builder.with_url(address).with_retry(retry).build().map(shared),
                 options.has_credentials::<GoogleConfigKey>(),
             )
         } else {
             let builder =
-                options.apply(MicrosoftAzureBuilder::new(), |builder, key, value| builder.with_config(key, value));
+                options.apply(MicrosoftAzureBuilder::new(), |builder, key, value| builder.with_config(key, value))?;
             (
                 builder.with_url(address).with_retry(retry).build().map(shared),
                 options.has_credentials::<AzureConfigKey>(),
@@ -111,7 +112,7 @@ impl Bucket {
 
     pub fn failure(&self, error: object_store::Error) -> Error {
         let advice = match self.has_credentials {
-            true => "Check the endpoint, the region and the keys in storage_options or the environment",
+            true => "Check the endpoint, the region, the keys and the `timeout` in storage_options or the environment",
             false => "No keys were given in storage_options or the environment, so the machine's own role was tried",
         };
         Error::Unavailable(format!("{}. {advice}", Error::from(error).to_string().trim_end_matches(['.', ' ', ':'])))

@@ -33,8 +33,12 @@ impl Location {
         let text = given.to_string_lossy();
         // Only the scheme is ever repeated, since the rest might hold a password.
         let scheme = text.split_once(":/").map(|(start, _)| start.to_lowercase()).filter(|start| !start.contains('/'));
-        let Some(scheme) = scheme else { return Ok(Local(given.to_owned())) };
+        let is_meant = |scheme: &String| text.contains("://") || SCHEMES.contains(&scheme.as_str());
+        let Some(scheme) = scheme.filter(is_meant) else { return Ok(Local(given.to_owned())) };
         let url = Url::parse(&text).ok();
+        if text.contains(['?', '#']) {
+            refuse!("a `{scheme}://` URL takes no `?` or `#`; give credentials in storage_options");
+        }
         if let Some(path) = url.as_ref().filter(|_| scheme == "file").and_then(|url| url.to_file_path().ok()) {
             return Ok(Local(path));
         }
@@ -51,8 +55,11 @@ impl Location {
 
     fn remote(mut url: Url, options: &Arc<StorageOptions>) -> Result<Self> {
         let has_user = !url.username().is_empty() && url.scheme().starts_with(['s', 'g']);
-        if has_user || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
-            refuse!("a `{}://` URL takes no keys, `?` or `#`; give credentials in storage_options", url.scheme());
+        if has_user || url.password().is_some() || url.port().is_some() {
+            refuse!(
+                "a `{}://` URL takes no keys and no port; give those, and the endpoint, in storage_options",
+                url.scheme()
+            );
         }
         if url.scheme() == "s3a" {
             let _ = url.set_scheme("s3");
@@ -116,7 +123,25 @@ impl Location {
         })
     }
 
-    /// As the registry records it, and as it is compared. For an object it is the URL.
+    /// Whether it is `folder` or may be inside it, under any of a container's spellings.
+    pub fn is_within(&self, folder: &Self) -> bool {
+        let plain = |location: &Self| match location {
+            Remote(Object { url, .. }) => {
+                let bucket = Some(url.username()).filter(|it| !it.is_empty()).or(url.host_str()).unwrap_or_default();
+                // All of Azure's schemes start with one letter.
+                PathBuf::from(format!(
+                    "{}/{}{}",
+                    &url.scheme()[..1],
+                    percent_decode_str(bucket).decode_utf8_lossy().to_lowercase(),
+                    url.path()
+                ))
+            }
+            Local(path) => path.clone(),
+        };
+        plain(self).starts_with(plain(folder))
+    }
+
+    /// As the registry records it. For an object it is the URL.
     pub fn as_path(&self) -> &Path {
         match self {
             Local(path) => path,

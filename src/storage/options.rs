@@ -27,7 +27,8 @@ const USUAL: [&str; 10] = [
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StorageOptions {
     given: BTreeMap<String, String>,
-    /// As it was when the client was made.
+    /// As it was when the client was made. Another machine has its own.
+    #[serde(skip, default = "from_environment")]
     environment: BTreeMap<String, String>,
 }
 
@@ -47,6 +48,22 @@ fn is_endpoint(name: &str) -> bool {
         && !["metadata", "msi", "identity", "fabric"].iter().any(|word| name.contains(word))
 }
 
+/// A secret that is read from a file ends with a new line.
+fn trimmed((name, value): (String, String)) -> (String, String) {
+    (name, value.trim().to_owned())
+}
+
+fn from_environment() -> BTreeMap<String, String> {
+    let texts = std::env::vars_os().flat_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    texts
+        .map(|(name, value)| trimmed((name.to_lowercase(), value)))
+        // App Service sets this one, without the prefix.
+        .map(|(name, value)| (if name == "identity_endpoint" { format!("azure_{name}") } else { name }, value))
+        .filter(|(name, _)| ["aws_", "azure_", "google_"].iter().any(|prefix| name.starts_with(prefix)))
+        .filter(|(name, value)| is_known(name) && !value.is_empty())
+        .collect()
+}
+
 impl StorageOptions {
     /// Those `given`, over the usual environment variables.
     pub fn new(given: BTreeMap<String, String>) -> Result<Self> {
@@ -58,20 +75,23 @@ impl StorageOptions {
                 USUAL[..5].join(", ")
             );
         }
-        let texts = std::env::vars_os().flat_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let environment = texts
-            .map(|(name, value)| (name.to_lowercase(), value))
-            // App Service sets this one, without the prefix.
-            .map(|(name, value)| (if name == "identity_endpoint" { format!("azure_{name}") } else { name }, value))
-            .filter(|(name, _)| ["aws_", "azure_", "google_"].iter().any(|prefix| name.starts_with(prefix)))
-            .filter(|(name, value)| is_known(name) && !value.is_empty());
-        Ok(Self { given, environment: environment.collect() })
+        Ok(Self { given: given.into_iter().map(trimmed).collect(), environment: from_environment() })
+    }
+
+    /// For a worker on this machine, which must act as its caller does.
+    pub fn to_worker(&self) -> Result<String> {
+        Ok(serde_json::to_string(&(&self.given, &self.environment))?)
+    }
+
+    pub fn from_caller(json: &str) -> Result<Self> {
+        let Ok((given, environment)) = serde_json::from_str(json) else { refuse!("the storage options are damaged") };
+        Ok(Self { given, environment })
     }
 
     /// Those that the service with keys `K` takes, where a later one wins.
     fn of<K: FromStr>(&self) -> impl Iterator<Item = (&str, &str)> {
         let given = || self.given.iter().filter(|(name, _)| K::from_str(name).is_ok());
-        // One identity's session token must not be sent with another's keys, nor keys to another endpoint.
+        // One identity's session token must not be sent with another's keys, and a given endpoint must win.
         let is_replaced = move |name: &str| {
             [is_credential, is_endpoint].iter().any(|kind| kind(name) && given().any(|(name, _)| kind(name)))
         };
@@ -81,11 +101,25 @@ impl StorageOptions {
     }
 
     /// `builder` with each setting applied by `with`.
-    pub(super) fn apply<K: FromStr, B>(&self, builder: B, with: impl Fn(B, K, &str) -> B) -> B {
+    pub(super) fn apply<K: FromStr, B>(&self, builder: B, with: impl Fn(B, K, &str) -> B) -> Result<B> {
+        // The client panics on these.
+        for (name, value) in self.of::<K>() {
+            let is_word = value.chars().all(|letter| letter.is_ascii_graphic());
+            if is_endpoint(name)
+                && !(is_word && value.starts_with("http") && url::Url::parse(value).is_ok_and(|url| url.has_host()))
+            {
+                refuse!("`{name}` must be a URL that starts with https:// or http://");
+            }
+            if !is_word && ["key_id", "token", "region", "account_name"].iter().any(|ending| name.ends_with(ending)) {
+                refuse!("`{name}` has a space or a character that is not ASCII; copy it again");
+            }
+        }
         let is_plain = self.of::<K>().any(|(name, value)| is_endpoint(name) && value.starts_with("http://"));
-        let settings = is_plain.then_some(("allow_http", "true")).into_iter().chain(self.of::<K>());
+        // The timeout is for a whole request, and many parts may share a slow link.
+        let defaults = is_plain.then_some(("allow_http", "true")).into_iter().chain([("timeout", "5m")]);
+        let settings = defaults.chain(self.of::<K>());
         let settings = settings.filter_map(|(name, value)| Some((K::from_str(name).ok()?, value)));
-        settings.fold(builder, |builder, (key, value)| with(builder, key, value))
+        Ok(settings.fold(builder, |builder, (key, value)| with(builder, key, value)))
     }
 
     pub(super) fn has_credentials<K: FromStr>(&self) -> bool {

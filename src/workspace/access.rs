@@ -1,7 +1,6 @@
 //! Who may do what. Every rule is here: an entry point only names its [`Action`].
 
 use std::collections::HashSet;
-use std::path::Path;
 
 use super::Workspace;
 use crate::definition::Privilege::{
@@ -240,16 +239,14 @@ impl<'a> Access<'a> {
 
     /// A second name for another's files would outlast any REVOKE.
     fn need_files(&self, path: &Location, name: &FullName, workspace: &Location) -> Result<()> {
-        let path = path.as_path();
-        let overlaps = |folder: &Path| folder.starts_with(path) || path.starts_with(folder);
+        let overlaps = |folder: &Location| folder.is_within(path) || path.is_within(folder);
         let (mut is_own, mut is_foreign) = (false, false);
         for table in self.session.tables()? {
             let folder = workspace.join_recorded(&table.location, &Default::default());
-            let folder = folder.as_path();
-            is_own |= table.owner == self.principal && path.starts_with(folder);
-            is_foreign |= table.owner != self.principal && overlaps(folder);
+            is_own |= table.owner == self.principal && path.is_within(&folder);
+            is_foreign |= table.owner != self.principal && overlaps(&folder);
         }
-        match is_foreign || (overlaps(workspace.as_path()) && !is_own) {
+        match is_foreign || (overlaps(workspace) && !is_own) {
             true => {
                 self.administer_because(&format!("the files for `{name}` are the workspace's or another's table's"))
             }

@@ -38,6 +38,8 @@ pub(super) struct NewTable<'a> {
     is_kept: bool,
     registry: &'a Registry,
     doubt: Doubt,
+    /// Whether a task on a cluster may upload a file after its job has ended.
+    has_late_writers: bool,
 }
 
 impl NewTable<'_> {
@@ -58,6 +60,7 @@ impl Drop for NewTable<'_> {
         if !(self.is_kept || (self.doubt.has_arisen() && may_be_named())) {
             // A folder left behind is no table of the workspace.
             let _ = self.folder.remove_folder();
+            let _ = self.has_late_writers.then(|| self.folder.join(UNFINISHED).write(&[]));
             let _ = self.online.as_ref().map(|online| online.store.remove(&online.id));
         }
     }
@@ -69,7 +72,16 @@ impl Workspace {
         let location = Path::new(TABLES_FOLDER).join(Uuid::new_v4().simple().to_string());
         let record = TableRecord { name, kind, location, owner: self.settings.principal.clone() };
         let (registry, doubt) = (&self.registry, Doubt::from_now());
-        let table = NewTable { folder: self.folder_of(&record), record, online: None, is_kept: false, registry, doubt };
+        let has_late_writers = self.settings.cluster.is_some() && self.folder.local().is_none();
+        let table = NewTable {
+            folder: self.folder_of(&record),
+            record,
+            online: None,
+            is_kept: false,
+            registry,
+            doubt,
+            has_late_writers,
+        };
         let create = || {
             table.folder.create_folder()?;
             table.folder.join(UNFINISHED).write(&[])

@@ -61,7 +61,7 @@ impl Workspace {
         };
         // Not the caller's folder, where a file could shadow a module that the worker imports.
         command.current_dir(&self.operations);
-        command.env("TRANSOM_WORKER_STORAGE", serde_json::to_string(&self.settings.storage)?);
+        command.env("TRANSOM_WORKER_STORAGE", self.settings.storage.to_worker()?);
         self.lease(id).start_worker(command, log)
     }
 
