@@ -1,6 +1,6 @@
 """Drives each operation into a fault at each of its fail points.
 
-By default every step that changes something is tried, and every fourth read. `TRANSOM_ALL_FAULTS=1` tries all reads too.
+By default every step that changes something is tried, and every fourth read. `TRANSOM_ALL_FAULTS=1` tries them all.
 """
 
 import multiprocessing
@@ -15,7 +15,21 @@ import stream_features as streams
 from conftest import OnlineWorkspace
 from processes import wait_until, workers
 from reference import Definition, Source, Window
-from support import DAY, LIFETIME, PEAK, SCHEMA, SOURCE, SPEND, daily_events, day, frame, full_name, labels
+from support import (
+    DAY,
+    LATEST,
+    LIFETIME,
+    PEAK,
+    SCHEMA,
+    SOURCE,
+    SPEND,
+    daily_events,
+    day,
+    event,
+    frame,
+    full_name,
+    labels,
+)
 
 from transom.errors import NotFound, TransomError
 
@@ -53,6 +67,48 @@ class Write(Scenario):
         with suppress(NotFound):
             assert ws.fe.read_table("main.shop.other").count() == len(AFTER)
             return True
+
+
+class Edit(Scenario):
+    """The update is followed by a checkpoint."""
+
+    def prepare(self, ws):
+        settings = "'delta.checkpointInterval' = '2', 'delta.enableChangeDataFeed' = 'true'"
+        ws.fe.sql(f"ALTER TABLE {SOURCE} SET TBLPROPERTIES ({settings})")
+        ws.fe.write_table("main.shop.other", frame(AFTER))
+
+    def run(self, ws):
+        ws.fe.sql(f"UPDATE {SOURCE} SET x = -1 WHERE k = 'a'")
+        ws.fe.sql("DROP TABLE IF EXISTS main.shop.other")
+
+    def check(self, ws):
+        rows = sorted((row["k"], row["x"]) for row in ws.fe.read_table(SOURCE).to_arrow().to_pylist())
+        old, new = (sorted((r["k"], r["x"] if r["k"] != key else -1) for r in BEFORE) for key in (None, "a"))
+        assert rows in (old, new)
+        try:
+            assert ws.fe.read_table("main.shop.other").count() == len(AFTER)
+        except NotFound:
+            return rows == new
+
+    def check_done(self, ws):
+        assert self.check(ws)
+        assert len(list((ws.folder / "tables").iterdir())) == 1
+
+
+class OnlineOnly(Scenario):
+    now, late = day(10.75), (event("a", day(10.7), -5.0),)
+
+    def prepare(self, ws):
+        ws.publish_only(LATEST)
+        ws.write(list(self.late), "append")
+
+    def run(self, ws):
+        ws.refresh()
+
+    def check(self, ws):
+        old, new = (Source(rows).value(LATEST, ("a",), self.now) for rows in (BEFORE, [*BEFORE, *self.late]))
+        assert ws.served(LATEST, "a") in ([old], [new])
+        return ws.served(LATEST, "a") == [new]
 
 
 class Materialize(Scenario):
@@ -258,7 +314,19 @@ def chosen(points, action):
             yield number, point
 
 
-SCENARIOS = [Write, Materialize, Refresh, FullRefresh, Backfill, DeleteFeature, DeleteTable, RefreshViews, Ingest]
+SCENARIOS = [
+    Write,
+    Edit,
+    Materialize,
+    OnlineOnly,
+    Refresh,
+    FullRefresh,
+    Backfill,
+    DeleteFeature,
+    DeleteTable,
+    RefreshViews,
+    Ingest,
+]
 
 
 @pytest.mark.parametrize("action", ["error", "outage", "kill"])

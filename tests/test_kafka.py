@@ -1,20 +1,23 @@
 """Ingestion by `transom serve`, over the Kafka protocol."""
 
 import json
+import os
 import random
 import signal
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 from datetime import datetime, timedelta, timezone
 
+import faults
 import pytest
 from confluent_kafka import KafkaError
 from kafka_cluster import MockCluster, any_cluster
 from kafka_support import PAYLOAD, STREAM, Site, counted, gauge, numbered, stop
 from processes import wait_until
 from support import SCHEMA, raises_naming
-from test_serve import SPEC, transom
+from test_serve import SPEC, command, transom
 
 from transom import FeatureEngineeringClient, entities
 from transom.errors import InvalidParameterValue
@@ -71,6 +74,22 @@ def test_a_server_killed_at_random_moments_loses_and_doubles_nothing(site):
         feed.send_for(rng.uniform(0, 0.7))
         server.process.kill()
         server.process.wait()
+    site.serve()
+    feed.check()
+
+
+def test_a_server_killed_around_each_commit_loses_and_doubles_nothing(site, tmp_path):
+    feed = Feed(site, random.Random(9))
+    # Before and after the commits of the first offsets, the rejects and the rows.
+    for point in range(6):
+        feed.send()
+        environment = os.environ | faults.plan(tmp_path / f"{point}.trace", "kill", at=point, only="storage.create")
+        with subprocess.Popen(command(site.ws, "serve", "--port", "0"), env=environment) as server:
+            try:
+                wait_until(lambda: server.poll() is not None or feed.send())
+            finally:
+                server.kill()
+        assert faults.fired(tmp_path / f"{point}.trace")
     site.serve()
     feed.check()
 

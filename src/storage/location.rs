@@ -246,7 +246,7 @@ impl Location {
     }
 
     pub fn create_folder(&self) -> Result<()> {
-        fault::around("storage.create_folder", || Ok(self.local().map_or(Ok(()), local::create_folder)?))
+        fault::around("storage.make_folder", || Ok(self.local().map_or(Ok(()), local::create_folder)?))
     }
 
     /// Makes the names of the files in the folder durable.
