@@ -112,7 +112,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{function.__qualname__}(): {error}") from None
+            called = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
+            raise TypeError(f"{called}(): {error}") from None
         hints = hints_of(function)
         for name, value in bound.arguments.items():
             bound.arguments[name] = checked_value(name, value, hints.get(name, Any))

@@ -33,7 +33,7 @@ from packaging.utils import canonicalize_name
 from transom import _pyfunc
 
 if TYPE_CHECKING:
-    from transom._client import FeatureEngineeringClient
+    from transom._client.features import Features
 
 PREDICTION = "prediction"
 
@@ -43,7 +43,7 @@ _ANY = AnyType()  # type: ignore[no-untyped-call]
 
 
 def log_model(
-    fe: "FeatureEngineeringClient",
+    fe: "Features",
     model: Any,
     artifact_path: str,
     flavor: Any,
@@ -89,7 +89,7 @@ def log_model(
     return logged
 
 
-def score_batch(fe: "FeatureEngineeringClient", model_uri: str, df: ArrowStream) -> DataFrame:
+def score_batch(fe: "Features", model_uri: str, df: ArrowStream) -> DataFrame:
     frame = DataFrame(df)
     _refuse_prediction(frame.columns, "df")
     # Kept until the end, because a model may read its files while it predicts.

@@ -1,0 +1,120 @@
+"""Registering features, and computing them for training and scoring."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from transom._arguments import checked
+from transom._client.base import Base
+from transom._frame import DataFrame, stream_of
+from transom._json import dumps, load, load_list
+from transom._training_set import TrainingSet
+from transom.entities import (
+    AggregationFunction,
+    ColumnSelection,
+    CustomUDF,
+    DataSource,
+    Feature,
+)
+
+
+class Features(Base):
+    def create_feature(
+        self,
+        source: DataSource,
+        function: AggregationFunction | ColumnSelection | CustomUDF,
+        catalog_name: str,
+        schema_name: str,
+        entity: Sequence[str] | None = None,
+        timeseries_column: str | None = None,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> Feature:
+        """Makes a `Feature` and registers it."""
+        feature = Feature(source, function, entity, timeseries_column, name, description)
+        return self.register_feature(feature, catalog_name, schema_name)
+
+    @checked
+    def register_feature(self, feature: Feature, catalog_name: str, schema_name: str) -> Feature:
+        """Checks a feature against its source and returns the registered copy. Doing it again changes nothing."""
+        return load(self._core.register_feature(dumps(feature), catalog_name, schema_name), Feature)
+
+    @checked
+    def get_feature(self, full_name: str) -> Feature:
+        return load(self._core.get_feature(full_name), Feature)
+
+    @checked
+    def list_features(self, catalog_name: str, schema_name: str) -> list[Feature]:
+        return load_list(self._core.list_features(catalog_name, schema_name), Feature)
+
+    @checked
+    def delete_feature(self, full_name: str, *, cascade: bool = False) -> None:
+        """Deletes a feature. One that is materialized needs `cascade`, which deletes its stored values too."""
+        self._core.delete_feature(full_name, cascade)
+
+    @checked
+    def compute_features(
+        self, *, features: Sequence[Feature | str], start_time: datetime | None = None, end_time: datetime | None = None
+    ) -> DataFrame:
+        """Keys, time and values of table features that share an entity, for times in `[start_time, end_time)`.
+
+        Tumbling and sliding windows give the rows of an offline table; the others, one per source key and time.
+        """
+        return DataFrame(self._core.compute_features(dumps(features), dumps([start_time, end_time])))
+
+    @checked
+    def create_training_set(
+        self,
+        df: Any,
+        features: Sequence[Feature | str] | None,
+        label: str | Sequence[str] | None,
+        exclude_columns: Sequence[str] | None = None,
+        *,
+        materialized: str = "fresh",
+    ) -> TrainingSet:
+        """Binds features, registered or not, to the rows of `df`, which has their key, time and request columns.
+
+        `materialized` says which stored values are read in place of the source: those that are `"fresh"`, all of
+        them (`"always"`), or none (`"never"`).
+        """
+        request = {
+            "features": features or [],
+            "label": [label] if isinstance(label, str) else label or [],
+            "exclude_columns": exclude_columns or [],
+            "materialized": materialized,
+        }
+        if self._executor is not None:
+            from transom._spark_training import SparkTrainingSet
+
+            return SparkTrainingSet(self._core, self._executor, df, dumps(request))
+        return TrainingSet(self._core, self._core.create_training_set(stream_of(df), dumps(request)))
+
+    @checked
+    def log_model(
+        self,
+        model: Any,
+        artifact_path: str,
+        flavor: Any,
+        training_set: TrainingSet,
+        registered_model_name: str | None = None,
+        extra_pip_requirements: Sequence[str] | None = None,
+    ) -> Any:
+        """Logs an MLflow model with its own copy of the training set's definitions, and returns its `ModelInfo`."""
+        from transom import _models
+
+        return _models.log_model(
+            self, model, artifact_path, flavor, training_set, registered_model_name, extra_pip_requirements
+        )
+
+    @checked
+    def score_batch(self, model_uri: str, df: Any) -> DataFrame:
+        """The rows of `df` with a logged model's features and its `prediction`. A feature in `df` is used as it is."""
+        from transom import _models
+
+        return _models.score_batch(self, model_uri, df)
+
+    def _with_features(self, recipe: str, df: Any) -> DataFrame:
+        return DataFrame(self._core.with_features(recipe, stream_of(df)))
+
+    def _with_online_features(self, recipe: str, df: Any) -> DataFrame:
+        return DataFrame(self._core.with_online_features(recipe, stream_of(df)))

@@ -1,0 +1,66 @@
+"""Online stores, lookups and feature specs."""
+
+from collections.abc import Mapping, Sequence
+from json.encoder import encode_basestring_ascii as _quoted
+from typing import Any
+
+from transom._arguments import checked, checked_value
+from transom._client.base import Base
+from transom._json import dumps, load, load_list
+from transom.entities import (
+    Feature,
+    FeatureSpec,
+    OnlineStore,
+)
+
+
+class Online(Base):
+    @checked
+    def create_online_store(self, *, name: str, capacity: str | None = None, url: str | None = None) -> OnlineStore:
+        """Makes a store inside the workspace, or at a `postgresql://` URL. The password comes from `$PGPASSWORD`."""
+        return load(self._core.create_online_store(dumps(OnlineStore(name, capacity, url))), OnlineStore)
+
+    @checked
+    def get_online_store(self, *, name: str) -> OnlineStore | None:
+        return load(self._core.get_online_store(name), OnlineStore)
+
+    def list_online_stores(self) -> list[OnlineStore]:
+        return load_list(self._core.list_online_stores(), OnlineStore)
+
+    @checked
+    def delete_online_store(self, *, name: str) -> None:
+        """Deletes a store that holds no features."""
+        self._core.delete_online_store(name)
+
+    def get_online_features(
+        self, *, features: Sequence[Feature | str], entities: Sequence[Mapping[str, Any]]
+    ) -> list[dict[str, Any]]:
+        """The latest value of each feature, by name, for each dict of keys and request columns in `entities`."""
+        # The general checks would take longer than the lookup, so they run only to explain a failure.
+        try:
+            parts = [feature._json if isinstance(feature, Feature) else _quoted(feature) for feature in features]
+        except TypeError:
+            parts = []
+        if not parts or isinstance(features, str):
+            checked_value("features", features, Sequence[Feature | str])
+        return self._core.get_online_features(f"[{','.join(parts)}]", entities)
+
+    @checked
+    def create_feature_spec(
+        self,
+        *,
+        name: str,
+        features: Sequence[Feature | str],
+        exclude_columns: Sequence[str] | None = None,
+        extra_pip_requirements: Sequence[str] | None = None,
+    ) -> FeatureSpec:
+        """Has `transom serve` answer for registered features at `/serving-endpoints/{name}/invocations`."""
+        lists = {"exclude_columns": exclude_columns or [], "extra_pip_requirements": extra_pip_requirements or []}
+        return load(self._core.create_feature_spec(dumps({"name": name, "features": features, **lists})), FeatureSpec)
+
+    def list_feature_specs(self) -> list[FeatureSpec]:
+        return load_list(self._core.list_feature_specs(), FeatureSpec)
+
+    @checked
+    def delete_feature_spec(self, *, name: str) -> None:
+        self._core.delete_feature_spec(name)

@@ -1,0 +1,72 @@
+"""Tables, SQL and lake views."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from transom._arguments import checked
+from transom._client.base import Base, Path
+from transom._frame import DataFrame, stream_of
+from transom._json import dumps, load, load_list
+from transom.entities import (
+    RefreshResult,
+    Trigger,
+)
+
+
+class Tables(Base):
+    @checked
+    def write_table(
+        self, name: str, df: Any, *, mode: str = "error", partition_by: Sequence[str] | None = None
+    ) -> None:
+        """Writes a frame, or the Parquet file at a path, to the Delta table `catalog.schema.table`.
+
+        `mode` says what to do if the table exists: `"error"`, `"append"` or `"overwrite"`.
+        """
+        if isinstance(df, str | os.PathLike):
+            self._core.write_parquet(name, os.path.expanduser(df), mode, partition_by)
+        else:
+            self._core.write_table(name, stream_of(df), mode, partition_by)
+
+    @checked
+    def register_table(self, name: str, location: Path) -> None:
+        """Gives a name to an existing Delta table or folder of Parquet files, which stays where it is."""
+        self._core.register_table(name, os.path.expanduser(location))
+
+    @checked
+    def read_table(self, name: str, *, version: int | None = None) -> DataFrame:
+        """All rows of a table, at `version` or the latest."""
+        return DataFrame(self._core.read_table(name, version))
+
+    @checked
+    def table_location(self, name: str) -> str:
+        """The table's folder, which any Delta reader or writer can open."""
+        return self._core.table_location(name)
+
+    @checked
+    def sql(self, statement: str) -> DataFrame:
+        """Runs one Spark SQL statement: a query, or one that makes, changes or lists tables, views or functions."""
+        return DataFrame(self._core.sql(statement))
+
+    @checked
+    def create_lake_view(self, name: str, function: str, *, sources: Sequence[str]) -> RefreshResult:
+        """Makes and fills a view of what the importable `"module:function"` returns, which is always refreshed in full.
+
+        The function gets one `DataFrame` for each of the tables `sources`, in order, and returns any frame.
+        """
+        return load(self._core.create_lake_view(name, function, sources), RefreshResult)
+
+    @checked
+    def refresh_lake_views(self, *, views: Sequence[str] | None = None, optimal: bool = True) -> list[RefreshResult]:
+        """Refreshes the named views, or all, each after those that it reads. Without `optimal`, all in full.
+
+        If one fails, those that draw on it are skipped, the rest are refreshed, and `OperationFailed` is raised.
+        """
+        return load_list(self._core.refresh_lake_views(views, optimal), RefreshResult)
+
+    @checked
+    def schedule_lake_views(self, *, trigger: Trigger | None, optimal: bool = True) -> None:
+        """Has the scheduler refresh all views on a `CronSchedule`, ahead of the features. `None` ends the schedule."""
+        self._core.schedule_lake_views(dumps(trigger and {"trigger": trigger, "optimal": optimal}))
+        if trigger:
+            self._warn_of_no_scheduler()
