@@ -105,6 +105,8 @@ pub(crate) fn did_you_mean<S: AsRef<str>>(wanted: &str, candidates: impl IntoIte
     let wanted = wanted.to_lowercase();
     candidates
         .into_iter()
+        // Comparing takes the product of the lengths, so text far longer than a name gets no hint.
+        .filter(|name: &S| wanted.len().max(name.as_ref().len()) <= 1024)
         .map(|name| (strsim::normalized_damerau_levenshtein(&wanted, &name.as_ref().to_lowercase()), name))
         .filter(|(likeness, _)| *likeness >= 0.6)
         .max_by(|a, b| a.0.total_cmp(&b.0))

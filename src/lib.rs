@@ -9,6 +9,8 @@ mod delta;
 mod digest;
 mod error;
 mod fault;
+#[cfg(test)]
+mod fuzz;
 mod interpreter;
 mod intervals;
 mod job;

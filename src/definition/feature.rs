@@ -1,6 +1,6 @@
 //! Features: a function of a source.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
@@ -214,11 +214,14 @@ impl Feature {
             same_name(p, q)
                 && match (a, b) {
                     (Argument::Request(a), Argument::Request(b)) => same_field(a, b),
-                    (Argument::Feature(a), Argument::Feature(b)) => a.is_same_as(b),
+                    (Argument::Feature(a), Argument::Feature(b)) => same_name(a.name(), b.name()),
                     _ => false,
                 }
         };
+        // Each input is compared once, however many parameters it is bound to.
+        let is_shared = |input: &Self| other.upstream().iter().any(|theirs| input.is_same_as(theirs));
         same_name(self.name(), other.name())
+            && self.upstream().iter().all(is_shared)
             && match (self.meaning(), other.meaning()) {
                 (Ok(Meaning::Table(a)), Ok(Meaning::Table(b))) => a == b,
                 (Ok(Meaning::Request(a)), Ok(Meaning::Request(b))) => same_field(a, b),
@@ -264,17 +267,19 @@ fn upstream_feature<'a>(features: &'a [Feature], input: &str) -> Result<&'a Feat
 
 /// The features and all that they draw from, each once and after its inputs. A name stands for one feature only.
 pub fn with_upstream<'a>(features: impl IntoIterator<Item = &'a Feature>) -> Result<Vec<&'a Feature>> {
-    fn visit<'a>(feature: &'a Feature, ordered: &mut Vec<&'a Feature>) -> Result<()> {
-        if !ordered.iter().any(|known| known.is_same_as(feature)) {
-            feature.upstream().iter().try_for_each(|input| visit(input, ordered))?;
-            if ordered.iter().any(|known| same_name(known.name(), feature.name())) {
+    type Known<'a> = HashMap<String, &'a Feature>;
+    fn visit<'a>(feature: &'a Feature, known: &mut Known<'a>, ordered: &mut Vec<&'a Feature>) -> Result<()> {
+        let name: String = feature.name().chars().flat_map(char::to_lowercase).collect();
+        if !known.get(&name).is_some_and(|known| known.is_same_as(feature)) {
+            feature.upstream().iter().try_for_each(|input| visit(input, known, ordered))?;
+            if known.insert(name, feature).is_some() {
                 refuse!("two different features are named `{}`; give one of them another `name`", feature.name());
             }
             ordered.push(feature);
         }
         Ok(())
     }
-    let mut ordered = Vec::new();
-    features.into_iter().try_for_each(|feature| visit(feature, &mut ordered))?;
+    let (mut known, mut ordered) = (Known::new(), Vec::new());
+    features.into_iter().try_for_each(|feature| visit(feature, &mut known, &mut ordered))?;
     Ok(ordered)
 }

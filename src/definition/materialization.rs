@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::name::check_part;
+use super::name::{check_note, check_part};
 use super::{BackfillRange, FeatureRef, FullName, OnlineStoreConfig, Trigger};
 use crate::error::{Result, refuse};
 use crate::time::Micros;
@@ -124,6 +124,9 @@ impl MaterializeRequest {
 
 impl Labels {
     pub fn validate(&self) -> Result<()> {
+        check_note("budget_policy_id", self.budget_policy_id.as_ref())?;
+        let mut texts = self.tags.iter().flatten().flat_map(|(key, value)| [key, value]);
+        texts.try_for_each(|text| check_note("a tag's key or value", Some(text)))?;
         match &self.tags {
             Some(tags) if tags.len() > MAX_TAGS => {
                 refuse!("{} tags were given, and the most is {MAX_TAGS}", tags.len())

@@ -5,6 +5,8 @@
 
 mod backfill;
 mod feature;
+#[cfg(test)]
+mod fuzz;
 mod kafka_settings;
 mod materialization;
 mod name;
@@ -26,7 +28,7 @@ pub use materialization::{
     Labels, MaterializeRequest, MaterializedFeature, OfflineStoreConfig, RefreshResult, RefreshStrategy,
 };
 pub use name::FullName;
-pub(crate) use name::{check_distinct, same_name};
+pub(crate) use name::{check_distinct, check_note, same_name};
 pub use online::{FeatureSpec, FeatureSpecRequest, OnlineStore, OnlineStoreConfig};
 pub use operator::{Operator, OperatorKind};
 pub use privilege::{Grant, Privilege, Securable, SecurableKind, check_principal};

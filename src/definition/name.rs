@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Context, Error, Result, refuse};
 
 const MAX_PART_CHARS: usize = 255;
+const MAX_NOTE_CHARS: usize = 65_536;
 
 /// `catalog.schema.object`. The object keeps its letter case for display; [`FullName::key`] is its identity.
 #[derive(Debug, Clone, Eq, Serialize, Deserialize)]
@@ -90,6 +91,14 @@ pub(super) fn check_part(role: &str, part: &str) -> Result<()> {
             "{role} `{part}` is not allowed: it cannot be empty, start or end with a space, or hold a dot, a slash, \
              a backtick or a control character"
         );
+    }
+    Ok(())
+}
+
+/// For free text that the registry keeps, such as a description.
+pub fn check_note(role: &str, text: Option<&String>) -> Result<()> {
+    if text.is_some_and(|text| text.chars().nth(MAX_NOTE_CHARS).is_some()) {
+        refuse!("{role} is longer than {MAX_NOTE_CHARS} characters");
     }
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! `transom serve`: the HTTP endpoint for feature specs, the loop that runs the triggers, and the streams.
 
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod json;
 mod kafka;

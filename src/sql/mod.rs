@@ -12,6 +12,8 @@ mod coerce;
 mod execute;
 mod expression;
 mod functions;
+#[cfg(test)]
+mod fuzz;
 mod logic;
 mod modification;
 mod operation;

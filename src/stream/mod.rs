@@ -1,6 +1,8 @@
 //! From a batch of raw messages to a stream's ingestion table, exactly once.
 
 mod column;
+#[cfg(test)]
+mod fuzz;
 mod history;
 mod identity;
 mod ingest;

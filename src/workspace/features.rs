@@ -3,7 +3,7 @@
 use super::Workspace;
 use super::access::Action;
 use super::training::Pinning;
-use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, Meaning, SecurableKind, same_name};
+use crate::definition::{Feature, FeatureRef, FullName, KeyedSource, Meaning, SecurableKind, check_note, same_name};
 use crate::error::{Context, Error, Result, listed, refuse};
 use crate::job::Job;
 use crate::registry::{FeatureRecord, Session};
@@ -20,6 +20,7 @@ impl Workspace {
     /// Checks the feature against its table or function, and records it. Registering the same one again returns what is there.
     pub fn register_feature(&self, feature: Feature, catalog: &str, schema: &str, job: &Job) -> Result<Feature> {
         let mut feature = feature.validated()?;
+        check_note("description", feature.description.as_ref())?;
         let name = FullName::new(catalog, schema, feature.name())?;
         self.authorize(Action::Create(SecurableKind::Feature, &name))?;
         if let Some(other) = feature.full_name.as_ref().filter(|other| **other != name) {

@@ -5,11 +5,15 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
+from transom._arguments import checked_value
 from transom._json import dumps
 from transom.entities._definition import Definition
 from transom.entities._operators import Operator
 from transom.entities._sources import DataSource
 from transom.entities._windows import TimeWindow
+from transom.errors import InvalidParameterValue
+
+_MOST_INPUTS = 10_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,3 +82,18 @@ class FeatureViewSource(DataSource):
     """Other features, as the inputs of a `CustomUDF`. It binds them by `full_name`, or by `name` if unregistered."""
 
     features: Sequence[Feature]
+
+    def __post_init__(self) -> None:
+        # The core's JSON repeats a shared input at each use, so this is checked before any is written.
+        object.__setattr__(self, "features", checked_value("features", self.features, Sequence[Feature]))
+        if self._inputs > _MOST_INPUTS:
+            raise InvalidParameterValue(
+                f"the FeatureViewSource draws on {self._inputs} features, counting a shared one at each use, and the "
+                f"most is {_MOST_INPUTS}. Compute more in each function, so that fewer features lie between"
+            )
+        super().__post_init__()
+
+    @functools.cached_property
+    def _inputs(self) -> int:
+        sources = (feature.source for feature in self.features)
+        return sum(1 + (source._inputs if isinstance(source, FeatureViewSource) else 0) for source in sources)
