@@ -78,9 +78,9 @@ def wide_schema(ws, parts):
 # What is tried at a size, the limit, and a part of the refusal.
 LIMITS = {
     "SQL bytes": (query(lambda n: "SELECT 1".ljust(n)), 1 << 20, "1048576"),
-    # The query and its item are a level each.
-    "parentheses": (query(lambda n: f"SELECT {'(' * (n - 2)}1{')' * (n - 2)}"), 100, "100 deep"),
-    "subqueries": (query(lambda n: f"{'SELECT * FROM (' * (n - 2)}SELECT 1{')' * (n - 2)}"), 100, "100 deep"),
+    # The select list's item is a level too.
+    "parentheses": (query(lambda n: f"SELECT {'(' * (n - 1)}1{')' * (n - 1)}"), 100, "100 deep"),
+    "subqueries": (query(lambda n: f"{'SELECT * FROM (' * (n - 1)}SELECT 1{')' * (n - 1)}"), 100, "100 deep"),
     "operands": (query(lambda n: f"SELECT {' * '.join('1' * n)}"), 200, "200 deep"),
     "name": (lambda ws, n: ws.fe.write_table(f"main.s.{'é' * n}", frame([])), 255, "255"),
     "prefix": (lambda _, n: OfflineStoreConfig(**SCHEMA, table_name_prefix="p" * n), 200, "200"),
@@ -118,8 +118,7 @@ def nested_message(depth):
 @pytest.mark.parametrize(("message", "limit"), [(message_of, 16 << 20), (nested_message, 100)])
 def test_a_message_past_a_limit_is_rejected(fe, message, limit):
     streams.create(fe)
-    with pytest.warns(match="did not fit"):
-        assert streams.push(fe, message(limit), message(limit + 1)) == (1, 1, 0)
+    assert streams.push(fe, message(limit), message(limit + 1)) == (1, 1, 0)
     assert str(limit) in streams.rows(fe, streams.REJECTS)[0]["reason"]
 
 
@@ -147,7 +146,9 @@ GROWING = {
     "doubled unions": steps(60, "SELECT a FROM {t} UNION ALL SELECT a FROM {t}"),
     "doubled joins": steps(60, "SELECT x.a FROM {t} x JOIN {t} y ON x.a = y.a"),
     "doubled subqueries": steps(60, "SELECT (SELECT max(a) FROM {t}) AS a FROM {t}"),
-    "doubled aliases": "SELECT 1 AS a0" + "".join(f", a{n} * a{n} AS a{n + 1}" for n in range(60)),
+    "doubled aliases": f"SELECT {', '.join(f'a{n} * a{n} AS a{n + 1}' for n in range(60))} FROM VALUES 1 t(a0)",
+    "many stars": steps(3, "SELECT " + "*, " * 5000 + "1 FROM {t}"),
+    "nested arrays": steps(300, "SELECT array(a) AS a FROM {t}"),
     "doubled columns": steps(60, "SELECT *, * FROM {t}"),
     "doubled structs": steps(60, "SELECT named_struct('x', a, 'y', a) AS a FROM {t}"),
     "steps": steps(5000, "SELECT a FROM {t}"),

@@ -46,7 +46,7 @@ def test_a_name_that_could_be_a_path_is_refused(loaded, fe, name):
 
 
 def test_names_and_keys_in_online_stores(online, fe):
-    online.write([event(key, day(29), float(n)) for n, key in enumerate(TEXTS)])
+    online.write([event(key, day(when), float(n)) for n, key in enumerate(TEXTS) for when in (0, 29)])
     feature = replace(SPEND, name=NAME)
     config = replace(online.config, schema_name=NAME, table_name_prefix=NAME)
     online.materialize(feature, online_config=config)

@@ -110,7 +110,10 @@ impl Feature {
                 self.depth()
             );
         }
-        with_upstream([&self])?;
+        // The Python constructors have checked each input, but JSON from elsewhere has not been through them.
+        for input in with_upstream([&self])?.into_iter().rev().skip(1) {
+            input.source.validate().and_then(|()| input.function.validate()).and(input.meaning())?;
+        }
         Ok(self)
     }
 

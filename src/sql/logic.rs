@@ -12,7 +12,8 @@ use datafusion::logical_expr::{Case, Expr, Operator, binary_expr};
 
 use super::cast::cast;
 use super::coerce::{cast_all, described, holds, implicit_cast, type_of_all, unify};
-use super::typed::{Typed, check_size};
+use super::size::check_size;
+use super::typed::Typed;
 use crate::columns::as_key;
 use crate::error::{Result, refuse};
 

@@ -23,6 +23,7 @@ mod query;
 mod relation;
 mod rows;
 mod scope;
+mod size;
 mod syntax;
 #[cfg(test)]
 mod tests;

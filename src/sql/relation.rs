@@ -8,6 +8,7 @@ use arrow::datatypes::Fields;
 use super::aggregates::Groups;
 use super::execute;
 use super::operation::Operation;
+use super::size::check_types;
 use super::syntax::JoinKind;
 use crate::columns::{Frame, RowSource};
 use crate::definition::FullName;
@@ -71,6 +72,7 @@ impl Relation {
     }
 
     pub(super) fn new(operation: Operation, inputs: Vec<Self>, fields: Fields) -> Result<Self> {
+        check_types(fields.iter().map(|field| field.data_type()))?;
         let relation = Self::assemble(operation, inputs, fields);
         if relation.0.size > MAX_OPERATIONS || relation.0.depth > MAX_DEPTH {
             refuse!(

@@ -9,6 +9,7 @@ use super::functions::{self, Call};
 use super::logic;
 use super::plan::is_window_function;
 use super::scope::{Named, Scope, field_of};
+use super::size::check_width;
 use super::syntax::{Kind, Node};
 use super::typed::Typed;
 use crate::error::{Context, Result, refuse};
@@ -72,6 +73,7 @@ impl Translator<'_> {
                 }
                 outputs.push((output, quoted(self.text_of(item))));
             }
+            check_width(outputs.len())?;
         }
         Ok(outputs)
     }
@@ -137,6 +139,9 @@ impl Translator<'_> {
             for Named { name, value } in self.expand(node, node.name().unwrap_or(&unnamed))? {
                 arguments.extend((function == "struct").then(|| Typed::constant(name)));
                 arguments.push(value);
+            }
+            if matches!(node.kind, Kind::Star { .. }) {
+                check_width(arguments.len() / 2)?;
             }
         }
         Ok(arguments)

@@ -17,19 +17,9 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::cast::struct_field;
+use super::size::{check_size, check_types};
 use crate::columns::batch_of;
-use crate::error::{Error, Result, refuse};
-
-/// `BETWEEN`, `CASE` and aliases repeat their operands, so a short text can stand for a very large expression.
-const MAX_NODES: usize = 500_000;
-const MAX_DEPTH: usize = 1000;
-
-pub fn check_size(nodes: usize, depth: usize) -> Result<()> {
-    if nodes > MAX_NODES || depth > MAX_DEPTH {
-        refuse!("the expression is too large once its aliases and repeated operands are written out");
-    }
-    Ok(())
-}
+use crate::error::{Error, Result};
 
 /// Columns of a scope, by position.
 pub type Columns = BTreeMap<usize, DataType>;
@@ -107,6 +97,7 @@ impl Typed {
 
     /// One of DataFusion's own expressions, which fails on no value.
     pub fn native(operands: Vec<Self>, data_type: DataType, build: impl FnOnce(Vec<Expr>) -> Expr) -> Result<Self> {
+        check_types([&data_type])?;
         let mut whole = Self { data_type, ..Self::constant(ScalarValue::Null) };
         let is_constant = operands.iter().all(|operand| operand.as_constant().is_some());
         let absorb = |operand: Self| {
