@@ -75,6 +75,20 @@ def wide_schema(ws, parts):
     streams.create(ws.fe, schema, name=f"main.s.s{parts}", table=f"main.s.t{parts}")
 
 
+def steps(count, step):
+    rest = "".join(f", t{n + 1} AS ({step.format(t=f't{n}')})" for n in range(count))
+    return f"WITH t0 AS (SELECT 1 AS a){rest} SELECT * FROM t{count}"
+
+
+def counted(text):
+    return f"SELECT count(*) FROM ({text})"
+
+
+def wide(columns):
+    stars, ones = divmod(columns, 1000)
+    return counted(f"SELECT {', '.join('*' * stars + '1' * ones)} FROM (SELECT {', '.join('1' * 1000)})")
+
+
 # What is tried at a size, the limit, and a part of the refusal.
 LIMITS = {
     "SQL bytes": (query(lambda n: "SELECT 1".ljust(n)), 1 << 20, "1048576"),
@@ -82,6 +96,8 @@ LIMITS = {
     "parentheses": (query(lambda n: f"SELECT {'(' * (n - 1)}1{')' * (n - 1)}"), 100, "100 deep"),
     "subqueries": (query(lambda n: f"{'SELECT * FROM (' * (n - 1)}SELECT 1{')' * (n - 1)}"), 100, "100 deep"),
     "operands": (query(lambda n: f"SELECT {' * '.join('1' * n)}"), 200, "200 deep"),
+    "columns": (query(wide), 100_000, "100000"),
+    "nested values": (query(lambda n: counted(steps(n, "SELECT array(a) AS a FROM {t}"))), 200, "200 deep"),
     "name": (lambda ws, n: ws.fe.write_table(f"main.s.{'é' * n}", frame([])), 255, "255"),
     "prefix": (lambda _, n: OfflineStoreConfig(**SCHEMA, table_name_prefix="p" * n), 200, "200"),
     "description": (lambda ws, n: ws.create(replace(SPEND, name=f"f{n}"), description="é" * n), 65_536, "65536"),
@@ -135,11 +151,6 @@ def test_every_call_counts_its_features(materialized, fe):
     for call, arguments in calls.items():
         with materialized.refuses(InvalidParameterValue, "1000"):
             call(features=[NAME] * 1001, **arguments)
-
-
-def steps(count, step):
-    rest = "".join(f", t{n + 1} AS ({step.format(t=f't{n}')})" for n in range(count))
-    return f"WITH t0 AS (SELECT 1 AS a){rest} SELECT * FROM t{count}"
 
 
 GROWING = {
