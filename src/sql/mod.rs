@@ -12,6 +12,8 @@ mod coerce;
 mod execute;
 mod expression;
 mod functions;
+#[cfg(test)]
+mod fuzz;
 mod logic;
 mod modification;
 mod operation;
@@ -21,6 +23,7 @@ mod query;
 mod relation;
 mod rows;
 mod scope;
+mod size;
 mod syntax;
 #[cfg(test)]
 mod tests;
