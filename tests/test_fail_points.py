@@ -1,6 +1,6 @@
 """Drives each operation into a fault at each of its fail points.
 
-By default every step that changes something is tried, and every fourth read. `TRANSOM_ALL_FAULTS=1` tries them all.
+By default every step that changes something is tried, and every fourth read. `TRANSOM_ALL_FAULTS=1` tries all.
 """
 
 import multiprocessing

@@ -10,6 +10,7 @@ from support import (
     SCHEMA,
     SPEND,
     between,
+    create_function,
     day,
     derived,
     frame,
@@ -178,3 +179,11 @@ def test_a_query_that_grows_too_large_is_refused(fe, text):
 @pytest.mark.parametrize("word", ["AND", "OR"])
 def test_a_chain_of_conditions_has_no_limit_of_its_own(ws, word):
     assert select(ws, "SELECT a FROM VALUES 1 t(a) WHERE " + f" {word} ".join(["a > 0"] * 5000)) == [1]
+
+
+def test_a_derived_feature_that_is_stored_opens_whatever_its_size(fe, monkeypatch):
+    function = create_function(fe, "same", "x DOUBLE", "return x")
+    amount = fe.register_feature(request_column("amount", "DOUBLE"), **SCHEMA)
+    stored = fe.register_feature(derived("same", function, x=amount), **SCHEMA)
+    monkeypatch.setattr("transom.entities._features._MOST_INPUTS", 0)
+    assert fe.list_features(**SCHEMA) == [amount, stored]

@@ -60,7 +60,8 @@ def decode(data: Any, hint: Any) -> Any:
     if isinstance(data, dict):
         kind = _named(data["kind"], options) if "kind" in data else kind
         hints = hints_of(kind)
-        return kind(**{name: decode(item, hints[name]) for name, item in data.items() if name != "kind"})
+        make = getattr(kind, "_as_stored", kind)
+        return make(**{name: decode(item, hints[name]) for name, item in data.items() if name != "kind"})
     return kind(data)
 
 

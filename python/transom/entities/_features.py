@@ -93,6 +93,13 @@ class FeatureViewSource(DataSource):
             )
         super().__post_init__()
 
+    @classmethod
+    def _as_stored(cls, features: Sequence[Feature]) -> "FeatureViewSource":
+        """What is in the registry opens, whatever its size."""
+        source = object.__new__(cls)
+        object.__setattr__(source, "features", features)
+        return source
+
     @functools.cached_property
     def _inputs(self) -> int:
         sources = (feature.source for feature in self.features)
