@@ -55,13 +55,7 @@ macro_rules! failures_from {
         }
     )*};
 }
-failures_from!(arrow::error::ArrowError, parquet::errors::ParquetError, serde_json::Error);
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Error::Failed(format!("the workspace's registry cannot be used: {error}"))
-    }
-}
+failures_from!(arrow::error::ArrowError, serde_json::Error);
 
 pub(crate) trait Context<T> {
     /// Puts the object or step concerned before the cause, and keeps the error's class.

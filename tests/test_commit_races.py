@@ -4,10 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import faults
+import psutil
 import pytest
+import stream_support
 from deltalake import DeltaTable
 from processes import opening_held, wait_until, workers
-from support import PEAK, SOURCE, SPEND, assert_identical, daily_events, day, event
+from support import PEAK, SOURCE, SPEND, assert_close, assert_identical, daily_events, day, event
 
 from transom.entities import BackfillState
 
@@ -23,15 +26,17 @@ def long_history(ws):
 
 @contextmanager
 def backfill_under_way(ws, late_day, *ranges):
-    """Adds a late row, and holds a backfill of `SPEND` as it opens that row's file."""
-    before = set(DeltaTable(ws.fe.table_location(SOURCE)).file_uris())
+    """Adds a late row, and pauses a backfill of `SPEND` between the last check of its lease and its commit."""
     ws.write([event("late", day(late_day), 1000.0)], "append")
-    (late_file,) = set(DeltaTable(ws.fe.table_location(SOURCE)).file_uris()) - before
-    with opening_held(Path(late_file.removeprefix("file://"))) as is_waited_for:
+    trace = ws.folder.with_name("trace")
+    with faults.planned(trace, "stop", at=0, only="before storage.create"):
         status = ws.backfill(*ranges, features=[SPEND], wait=False)
-        wait_until(is_waited_for)
-        assert ws.status(status).state == BackfillState.RUNNING
-        yield status
+    ((_, pid),) = wait_until(lambda: faults.fired(trace))
+    worker = psutil.Process(pid)
+    wait_until(lambda: worker.status() == psutil.STATUS_STOPPED)
+    assert ws.status(status).state == BackfillState.RUNNING
+    yield status
+    worker.resume()
 
 
 @pytest.mark.parametrize("other_day", [20, 150], ids=["in the same slice", "in another slice"])
@@ -57,18 +62,19 @@ def test_a_backfill_that_loses_to_a_run_closes_its_last_row(long_history):
     assert ws.series(SPEND, "late") == {day(198): 1000.0, day(199): 1000.0, day(200): 1000.0, day(201): 0.0}
 
 
-def test_a_worker_paused_after_its_snapshot_is_fenced_by_a_cancel(long_history):
+@pytest.mark.parametrize("ending", [BackfillState.CANCELLED, BackfillState.FAILED])
+def test_a_paused_worker_is_fenced_by_a_cancel_or_the_end_of_its_lease(long_history, ending):
     ws = long_history
     old = ws.stored()
     with backfill_under_way(ws, 10, (day(10), day(11))) as status:
-        (worker,) = workers(ws.folder)
-        worker.suspend()
-        version = DeltaTable(ws.offline_location()).version()
-        assert ws.fe.cancel_backfill(backfill=status).state == BackfillState.CANCELLED
-        assert DeltaTable(ws.offline_location()).version() == version + 1
-    worker.resume()
+        if ending == BackfillState.CANCELLED:
+            ws.fe.cancel_backfill(backfill=status)
+        else:
+            (lease,) = (ws.folder / "operations").glob("*.lease")
+            lease.write_text(f"{0:020} 050.00")
+        assert ws.status(status).state == ending
     wait_until(lambda: not workers(ws.folder))
-    assert ws.status(status).state == BackfillState.CANCELLED
+    assert ws.status(status).state == ending
     assert_identical(ws.stored(), old)
     assert {path.name for path in Path(ws.offline_location()).glob("*.parquet")} == {
         Path(uri).name for uri in DeltaTable(ws.offline_location()).file_uris()
@@ -89,3 +95,15 @@ def test_a_backfill_reaches_boundaries_that_a_run_added_from_older_rows(long_his
             run.result()
     ws.wait(status)
     assert ws.series(SPEND, "late") == {day(200): 1000.0, day(201): 1000.0, day(202): 1000.0}
+
+
+def test_a_commit_that_landed_but_reported_an_error_is_applied_once(corrected, tmp_path):
+    stream_support.create(corrected.fe)
+    with faults.planned(tmp_path / "trace", "outage", at=0, only="after storage.link"):
+        corrected.write(daily_events([20]), "append")
+        assert stream_support.push_ids(corrected.fe, 1, 2) == (2, 0, 0)
+        corrected.backfill((None, None))
+    assert len(faults.fired(tmp_path / "trace")) == 3
+    assert corrected.fe.read_table(SOURCE).count() == len(corrected.rows)
+    assert stream_support.ids(corrected.fe) == [1, 2]
+    assert_close(corrected.stored(), corrected.expected())

@@ -5,10 +5,27 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from stored_workspaces import ROWS
-from support import LATEST, LIFETIME, PEAK, SPEND, Workspace, assert_close, between, day, full_name, plain_rows
+import stream_features as streams
+from reference import Source
+from stored_workspaces import ALIAS, EVENTS, PRINCIPAL, RECENT, ROWS, VIEW
+from support import (
+    LATEST,
+    LIFETIME,
+    PEAK,
+    SOURCE,
+    SPEND,
+    Workspace,
+    assert_close,
+    between,
+    daily_events,
+    day,
+    full_name,
+    plain_rows,
+    raises_naming,
+)
 
 from transom.entities import BackfillState
+from transom.errors import OperationFailed, PermissionDenied
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
 
@@ -17,14 +34,14 @@ ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
 def old(request, tmp_path):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
-    ws = Workspace(tmp_path / "workspace")
+    ws = Workspace(tmp_path / "workspace", principal=PRINCIPAL)
     ws.rows, ws.features = ROWS, (SPEND, PEAK)
     return ws
 
 
 def test_everything_is_there(old):
     fe = old.fe
-    assert {m.feature_name for m in fe.list_materialized_features()} == {
+    assert {m.feature_name for m in fe.list_materialized_features()} >= {
         full_name(feature) for feature in (SPEND, PEAK, LIFETIME, LATEST)
     }
     assert [status.state for status in fe.list_backfills()] == [BackfillState.SUCCEEDED]
@@ -49,3 +66,56 @@ def test_it_is_backfilled_and_refreshed(old):
     expected = old.expected()
     assert_close({key: {name: rows[key][name] for name in values} for key, values in expected.items()}, expected)
     assert rows[("a",), day(35)][LIFETIME.name] == old.expected(LIFETIME)[("a",), day(35)][LIFETIME.name]
+
+
+since_format_6 = pytest.mark.parametrize("old", ARCHIVES[1:], ids=lambda archive: archive.name, indirect=True)
+
+
+@since_format_6
+def test_views_and_grants_go_on(old):
+    reader = Workspace(old.folder, principal="reader").fe
+    assert reader.read_table(ALIAS).count() == len(ROWS)
+    with pytest.raises(PermissionDenied):
+        reader.sql(f"DELETE FROM {SOURCE}")
+    old.write(daily_events([40]), "append")
+    old.clock.now = day(31)
+    assert [run.strategy.name for run in old.fe.run_pending() if run.table_name == VIEW] == ["INCREMENTAL"]
+    totals = {row["k"]: row["x"] for row in reader.read_table(VIEW).to_arrow().to_pylist()}
+    assert totals == {key: sum(row["x"] for row in old.rows if row["k"] == key) for key in "ab"}
+
+
+@since_format_6
+def test_the_stream_goes_on(old):
+    def assert_serves(rows):
+        week = sum(row["x"] for row in rows if row["k"] == "a" and day(22) <= row["ts"] < day(30))
+        found = old.fe.get_online_features(
+            features=["main.features.recent", "main.features.week"], entities=[{"k": "a"}]
+        )
+        assert found == [{"recent": Source(rows).value(RECENT, ("a",), day(30)), "week": week}]
+
+    assert_serves(EVENTS)
+    assert old.fe.read_table(f"{streams.INGESTION_TABLE}_rejects").count() == 1
+    assert streams.push(old.fe, daily_events([29, 29.5])).duplicates == 2
+    assert_serves(EVENTS + daily_events([29.5]))
+
+
+@pytest.mark.parametrize("old", ARCHIVES[-1:], indirect=True)
+def test_tables_from_a_newer_version_are_refused_untouched(old):
+    for entry in old.folder.glob("tables/*/_delta_log/*.json"):
+        entry.write_text(entry.read_text().replace(r"{\"format\":1,", r"{\"format\":99,"))
+    before = {
+        path: path.read_bytes() for path in old.folder.glob("tables/**/*") if path.suffix in (".json", ".parquet")
+    }
+    old.clock.now = day(35)
+    for call in [
+        lambda: old.fe.refresh_features(features=[full_name(SPEND)], full=True),
+        lambda: old.fe.refresh_features(features=[full_name(LATEST)], full=True),
+        lambda: old.backfill((None, None)),
+        lambda: old.fe.refresh_lake_views(optimal=False),
+        lambda: streams.push(old.fe, daily_events([31])),
+    ]:
+        with raises_naming(OperationFailed, "newer Transom"):
+            call()
+    assert {
+        path: path.read_bytes() for path in old.folder.glob("tables/**/*") if path.suffix in (".json", ".parquet")
+    } == before

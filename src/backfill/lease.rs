@@ -38,7 +38,7 @@ impl<'a> Lease<'a> {
         self.log.parent().map_or(Ok(()), std::fs::create_dir_all)?;
         let log = OpenOptions::new().create_new(true).append(true).open(&self.log)?;
         log.lock()?;
-        self.renewals.start().inspect_err(|_| _ = std::fs::remove_file(&self.log))?;
+        self.renewals.start().inspect_err(|_| self.end())?;
         Ok(log)
     }
 

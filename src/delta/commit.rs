@@ -4,14 +4,14 @@
 //! it does not sync.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 
 use arrow::datatypes::Fields;
 use serde_json::{Value, json};
 
+use super::checkpoint::checkpoint;
 use super::feed::check_feed_names;
 use super::properties::{CHANGE_DATA_FEED, is_on, new_protocol};
-use super::table::{LOG_FOLDER, engine, log_entry};
+use super::table::{LOG_FOLDER, log_entry};
 use super::{DataFile, NewFile, Table};
 use crate::columns::schema_json;
 use crate::error::{Context, Result, without_panics};
@@ -136,19 +136,6 @@ fn put_entry(folder: &Location, version: u64, entry: &str) -> Result<Created> {
     // The data files' names must reach the disk before the entry that lists them.
     folder.sync_folder()?;
     log_entry(folder, version).create(entry.as_bytes())
-}
-
-fn checkpoint(folder: &Location, version: u64) -> Result<()> {
-    let table = Table::open(folder, Some(version))?;
-    // A large checkpoint is written in parts, which need a runtime.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build()?;
-    let _inside = runtime.enter();
-    table.snapshot.checkpoint(&*engine(folder)?, None)?;
-    let Some(log) = folder.local().map(|folder| folder.join(LOG_FOLDER)) else { return Ok(()) };
-    for name in [&format!("{version:020}.checkpoint.parquet"), "_last_checkpoint"] {
-        File::open(log.join(name))?.sync_all()?;
-    }
-    folder.join(LOG_FOLDER).sync_folder()
 }
 
 /// Moves the table on by a version, so that a writer who took its snapshot before this call can no longer commit.

@@ -1,6 +1,7 @@
 //! Delta tables on this machine or in object storage. The kernel replays the log; data files are read and written here.
 
 mod changes;
+mod checkpoint;
 mod commit;
 mod compact;
 mod dictionary;

@@ -33,7 +33,11 @@ impl OpenFile {
     pub fn new(table: &Table, file: &DataFile, reader: Reader, stored: &Fields) -> Result<Arc<Self>> {
         let path = reader.location.clone();
         let subject = || reading(&path);
-        let parquet = ParquetFile::open(reader).context(subject)?;
+        let parquet = ParquetFile::open(reader).map_err(|error| match error.is_passing() {
+            true => error,
+            false => Error::Failed(format!("{error}. It is missing or damaged: restore it, or write the table again")),
+        });
+        let parquet = parquet.context(subject)?;
         let (footer, root) = (&parquet.footer, table.folder.ancestors().last().unwrap_or(path.clone()));
         let kept = match file.deletions.has_vector() {
             true => {

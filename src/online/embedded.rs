@@ -18,7 +18,7 @@ use super::embedded_state::StateFile;
 use super::{Found, FoundState, Header, Publication, StateChange, Store};
 use crate::error::{Context, Error, Result};
 use crate::pool::Pool;
-use crate::storage::sync_folder;
+use crate::storage::{Location, sync_folder};
 use crate::time::age_of;
 
 const DRAFT: &str = ".draft-";
@@ -151,6 +151,6 @@ impl Store for Embedded {
     }
 
     fn prepare(&self) -> Result<()> {
-        std::fs::create_dir_all(&self.folder).context(|| format!("creating {}", self.folder.display()))
+        Location::Local(self.folder.clone()).create_folder().context(|| format!("creating {}", self.folder.display()))
     }
 }

@@ -10,13 +10,13 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 use super::embedded::failed;
 use super::{FoundState, StateChange, StateRow};
 use crate::error::Result;
+use crate::storage::sync_folder;
 use crate::time::Micros;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_IDLE: usize = 32;
 
-/// A lost transaction is made up for from the ingestion table, so commits need not wait for the disk.
-const BEGIN: &str = "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -65536;
+const BEGIN: &str = "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -65536;
     BEGIN IMMEDIATE";
 
 const CREATE: &str = "PRAGMA auto_vacuum = FULL; BEGIN;
@@ -69,7 +69,7 @@ impl StateFile {
         Connection::open(draft.path()).and_then(|connection| connection.execute_batch(CREATE)).map_err(failed)?;
         match draft.into_temp_path().persist_noclobber(path) {
             Err(failure) if failure.error.kind() != std::io::ErrorKind::AlreadyExists => Err(failure.error.into()),
-            _ => Ok(()),
+            _ => Ok(sync_folder(path.parent().unwrap_or(path))?),
         }
     }
 

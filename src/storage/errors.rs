@@ -30,6 +30,16 @@ fn is_outage(error: &Cause) -> Option<bool> {
     }
 }
 
+/// By the system's words, which are all that some libraries pass on.
+fn way_out(text: &str) -> &'static str {
+    let has = |causes: &[&str]| causes.iter().any(|cause| text.contains(cause));
+    match () {
+        () if has(&["No space left", "quota exceeded", "disk is full"]) => "; free some space and try again",
+        () if has(&["Permission denied", "Read-only file", "readonly database"]) => "; check the folder's permissions",
+        () => "",
+    }
+}
+
 fn failure(error: &Cause) -> Error {
     let mut text = error.to_string();
     // Such as "connection refused", which the layers above it leave out.
@@ -41,7 +51,14 @@ fn failure(error: &Cause) -> Error {
     let kept =
         |found: &regex::Captures| found.iter().skip(1).flatten().map(|it| it.as_str()).collect::<Vec<_>>().join(": ");
     let text = SECRETS.as_ref().map(|secrets| secrets.replace_all(&text, kept).into_owned()).unwrap_or_default();
+    let text = format!("{text}{}", way_out(&text));
     if is_outage(error) == Some(true) { Error::Unavailable(text) } else { Error::Failed(text) }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Error::Failed(format!("the workspace's registry cannot be used: {error}{}", way_out(&error.to_string())))
+    }
 }
 
 macro_rules! failures_from {
@@ -53,4 +70,10 @@ macro_rules! failures_from {
         }
     )*};
 }
-failures_from!(std::io::Error, object_store::Error, delta_kernel::Error, deltalake::DeltaTableError);
+failures_from!(
+    std::io::Error,
+    parquet::errors::ParquetError,
+    object_store::Error,
+    delta_kernel::Error,
+    deltalake::DeltaTableError
+);

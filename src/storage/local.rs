@@ -8,6 +8,7 @@ use std::path::Path;
 use tempfile::NamedTempFile;
 
 use super::{Created, Entry, Location, Stat};
+use crate::fault;
 
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
@@ -66,13 +67,14 @@ pub(super) fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 pub(super) fn create(path: &Path, bytes: &[u8]) -> io::Result<Created> {
     let (draft, folder) = draft(path, bytes)?;
-    if let Err(failure) = draft.persist_noclobber(path) {
+    let linked = draft.persist_noclobber(path).map_err(|failure| failure.error);
+    if let Err(failure) = linked.and_then(|_| fault::after("storage.link").map_err(io::Error::other)) {
         // A network file system can repeat a request whose answer was lost, and then report its own work as a clash.
         match found(std::fs::read(path)) {
             Ok(Some(there)) if there == bytes => {}
-            _ if failure.error.kind() == ErrorKind::AlreadyExists => return Ok(Created::Taken),
-            Ok(_) => return Err(failure.error),
-            Err(_) => return Ok(Created::Unknown(failure.error.into())),
+            _ if failure.kind() == ErrorKind::AlreadyExists => return Ok(Created::Taken),
+            Ok(_) => return Err(failure),
+            Err(_) => return Ok(Created::Unknown(failure.into())),
         }
     }
     Ok(sync_folder(folder).map_or_else(|error| Created::Unknown(error.into()), |()| Created::Yes))

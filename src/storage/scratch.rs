@@ -1,6 +1,8 @@
 //! Where this machine keeps what object storage cannot: spilled rows, locks, caches and workers' logs.
 
+use std::ffi::CString;
 use std::fs::DirBuilder;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 
@@ -22,9 +24,14 @@ pub(super) fn private_folder() -> Result<PathBuf> {
 }
 
 impl Location {
-    /// Where a job on this folder spills rows.
+    /// Where a job on this folder spills rows: in it, unless that cannot be.
     pub fn spill_folder(&self) -> Result<PathBuf> {
-        self.local().map_or_else(private_folder, |folder| Ok(folder.to_owned()))
+        // SAFETY: the call only reads the name, which ends with a zero.
+        let may_write = |name: CString| unsafe {
+            libc::faccessat(libc::AT_FDCWD, name.as_ptr(), libc::W_OK, libc::AT_EACCESS) == 0
+        };
+        let own = self.local().filter(|folder| CString::new(folder.as_os_str().as_bytes()).is_ok_and(may_write));
+        own.map_or_else(private_folder, |folder| Ok(folder.to_owned()))
     }
 
     /// The folder itself or, for one in object storage, the folder that stands in for it on this machine.
