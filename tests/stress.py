@@ -1,5 +1,6 @@
 """Processes that share a workspace while they are killed, paused and given faults, and the check of the result."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -71,7 +72,9 @@ class Actor:
             self.note("appended", value)
         else:
             where = f"k = '{key}' AND ts = TIMESTAMP '{at(time):%Y-%m-%d}' AND x < {APPENDED}"
-            self.ws.fe.sql(f"UPDATE {SOURCE} SET x = {self.rng.randrange(APPENDED)} WHERE {where}")
+            self.note("raising", key, time)
+            self.ws.fe.sql(f"UPDATE {SOURCE} SET x = x + 1 WHERE {where}")
+            self.note("raised", key, time)
 
     def schedule(self):
         for failure in json.loads(self.ws.fe._core.run_pending())["failures"]:
@@ -172,6 +175,10 @@ class Site:
         ws.rows = plain_rows(ws.fe.read_table(SOURCE).to_arrow())
         appended = Counter(row["x"] for row in ws.rows if row["x"] >= APPENDED)
         assert set(appended.values()) <= {1} and {value for _, value in self.noted("appended")} <= set(appended)
+        tried, done = (Counter(note[1:] for note in self.noted(kind)) for kind in ("raising", "raised"))
+        raised = {(row["k"], row["ts"]): row["x"] for row in ws.rows if row["x"] < APPENDED}
+        for key, time, first in (row.values() for row in daily_events(range(LAST_DAY + 1))):
+            assert done[key, time] <= raised[key, time] - first <= tried[key, time]
 
         # With no repair by hand, the plan covers all that is wrong.
         ws.refresh()
@@ -181,6 +188,7 @@ class Site:
 
         tables = [as_offline_table(table, FEATURES) for table in versions(ws, ws.materialization().table_name)]
         values = check_history(tables, sources)
+        check_commits(tables, sources)
         assert all(seen in tables for _, seen in self.noted("offline"))
         published = [latest_rows(table) for table in tables]
         check_order([seen for _, seen in self.noted("online")], published)
@@ -212,6 +220,14 @@ def check_history(tables, sources):
                     assert reached[key, time, feature.name] is not None, (key, at(time), feature.name, value)
                     count += 1
     return count
+
+
+def check_commits(tables, sources):
+    """All that one commit changes comes from one version of the source."""
+    for old, new in itertools.pairwise(tables):
+        cells = [(f, place, row[f.name]) for place, row in new.items() for f in FEATURES]
+        changed = [(f, place, value) for f, place, value in cells if value != old.get(place, BLANK)[f.name]]
+        assert any(all(source.value(f, *place) == value for f, place, value in changed) for source in sources), changed
 
 
 BLANK = {feature.name: Source(daily_events([0])).value(feature, ("absent",), day(9)) for feature in FEATURES}

@@ -348,13 +348,35 @@ def test_a_fault_leaves_old_or_new_values_and_a_second_run_mends_it(storeless, t
     scenario.check_done(ws)
     points = list(chosen(faults.passed(trace), action))
     assert points, "fail points exist only in an unoptimized build"
+    fired = 0
     for number, point in points:
         print("at", number, point)
         ws, trace = copy(f"at-{number}")
         has_succeeded = attempt(scenario, ws.folder, trace, action, at=number)
+        fired += bool(faults.fired(trace))
         is_done = scenario.check(ws)
         # The scheduler reports failures in its log.
         assert is_done or not has_succeeded or kind is Refresh
         scenario.run(ws)
         scenario.check_done(ws)
         shutil.rmtree(ws.folder)
+    # A client that waits for a worker looks more or less often, so its last points may not come.
+    assert fired > len(points) / 2
+
+
+def test_a_deletion_that_was_cut_short_spares_what_is_used_again(embedded, tmp_path):
+    ws = embedded
+    ws.publish(SPEND)
+    (twin,) = [made for made in ws.fe.list_materialized_features() if made.is_online]
+    ws.fe.write_table("main.shop.other", frame(AFTER))
+    folder = ws.fe.table_location("main.shop.other")
+    with faults.planned(tmp_path / "trace", "outage", at=0, only="before online.remove"), pytest.raises(TransomError):
+        ws.fe.delete_materialized_feature(materialized_feature=twin)
+    ws.publish(SPEND)
+    with faults.planned(tmp_path / "trace", "outage", at=0, only="remove_folder"), pytest.raises(TransomError):
+        ws.fe.sql("DROP TABLE main.shop.other")
+    with pytest.raises(TransomError, match="copy it first"):
+        ws.fe.register_table("main.shop.rescued", folder)
+    ws.reopened(ws.folder).fe.refresh_features(features=[])
+    assert ws.served(SPEND) == latest(ws.expected(), SPEND)
+    assert not os.path.exists(folder)

@@ -6,22 +6,23 @@ from collections import Counter
 
 import pytest
 from reference import Source
-from stress import FEATURES, Site, check_history, check_order
+from stress import FEATURES, Site, check_commits, check_history, check_order
 from support import daily_events, day
 
 
 def test_no_fault_leaves_a_wrong_value(tmp_path):
     wanted, totals = int(os.environ.get("TRANSOM_STRESS_FAULTS", 0)), Counter()
-    for seed in itertools.count(int(os.environ.get("TRANSOM_STRESS_SEED", 0))):
+    for rounds, seed in enumerate(itertools.count(int(os.environ.get("TRANSOM_STRESS_SEED", 0)))):
         print(f"TRANSOM_STRESS_SEED={seed}")
         site = Site(tmp_path / str(seed), seed)
         site.run(steps=60 if wanted else 30)
         totals += site.check()
         print(dict(totals))
-        has_progressed = totals["source commits"] > 3 and totals["offline commits"] > 3 and totals["reads"]
-        if has_progressed and totals["faults at fail points"] + totals["SIGKILL"] + totals["SIGSTOP"] >= wanted:
+        needed = ["faults at fail points", "backfills SUCCEEDED", "source commits", "offline commits", "reads"]
+        has_progressed = all(totals[count] > 2 for count in needed)
+        if has_progressed and totals["faults at fail points"] >= wanted:
             break
-        assert has_progressed or site.folder.name != str(int(os.environ.get("TRANSOM_STRESS_SEED", 0)) + 3)
+        assert has_progressed or rounds < 4
 
 
 def test_the_checks_notice_a_wrong_value_and_one_that_goes_back():
@@ -31,5 +32,7 @@ def test_the_checks_notice_a_wrong_value_and_one_that_goes_back():
     for tables in ([old, wrong], [new, old]):
         with pytest.raises(AssertionError):
             check_history(tables, sources[:2])
+    with pytest.raises(AssertionError):
+        check_commits([old, new | dict([wrong.popitem()])], sources)
     with pytest.raises(AssertionError):
         check_order(["new", "old"], ["old", "new"])

@@ -1,10 +1,11 @@
 """Frames in and out."""
 
-import html
 import sys
 from typing import TYPE_CHECKING, Any, Protocol
 
 from transom import _native
+from transom._drawing.markup import element, table
+from transom._extras import require
 from transom.errors import InvalidParameterValue
 
 if TYPE_CHECKING:
@@ -19,6 +20,11 @@ class ArrowStream(Protocol):
     """A pandas, Polars, PyArrow, DuckDB or Spark frame, or anything else that exports an Arrow stream."""
 
     def __arrow_c_stream__(self, requested_schema: object | None = None) -> object: ...
+
+
+def in_notebook() -> bool:
+    ipython: Any = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def stream_of(df: ArrowStream, role: str = "df") -> object:
@@ -65,11 +71,13 @@ class DataFrame:
         return pyarrow.RecordBatchReader.from_stream(self).read_all()
 
     def to_pandas(self) -> "pandas.DataFrame":
+        require("pandas", extra="pandas")
         return self.to_arrow().to_pandas()
 
     toPandas = to_pandas
 
     def to_polars(self) -> "polars.DataFrame":
+        require("polars", extra="polars")
         import polars
 
         return polars.DataFrame(self)
@@ -99,9 +107,8 @@ class DataFrame:
 
     def display(self) -> None:
         """Shows the first rows: as a table in a notebook, and as text elsewhere."""
-        ipython: Any = sys.modules.get("IPython")
-        if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
-            ipython.display.display(self)
+        if in_notebook():
+            sys.modules["IPython"].display.display(self)
         else:
             self.show()
 
@@ -109,12 +116,7 @@ class DataFrame:
         return f"first {shown:,} of {len(self):,} rows" if shown < len(self) else f"{len(self):,} rows"
 
     def _repr_html_(self) -> str:
-        def row(tag: str, cells: list[str]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-        body = "".join(row("td", cells) for cells in self._frame.head(_PREVIEW_ROWS))
-        table = f"<table><thead>{row('th', self.columns)}</thead><tbody>{body}</tbody></table>"
-        return f"{table}<p>{self._caption(_PREVIEW_ROWS)}</p>"
+        return table(self.columns, self._frame.head(_PREVIEW_ROWS)) + element("p", self._caption(_PREVIEW_ROWS))
 
     def __repr__(self) -> str:
         return f"DataFrame[{self.schema!r}] ({len(self):,} rows)"

@@ -3,11 +3,25 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, final
 
-__all__ = ["Frame", "JoinTask", "Task", "TrainingSet", "Workspace", "__version__", "validated"]
+__all__ = [
+    "Frame",
+    "JoinTask",
+    "Task",
+    "TrainingSet",
+    "Workspace",
+    "__version__",
+    "lineage",
+    "preview_backfill",
+    "status",
+    "validated",
+]
 
 __version__: str
 
 def validated(definition: str) -> str: ...
+def status(workspace: Workspace) -> str: ...
+def lineage(workspace: Workspace) -> str: ...
+def preview_backfill(workspace: Workspace, request: str) -> list[tuple[str, str, Frame]]: ...
 
 @final
 class Frame:

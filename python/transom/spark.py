@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from transom._arguments import checked
+from transom._extras import require
 from transom._native import __version__
 from transom.errors import InvalidParameterValue, OperationFailed
 
@@ -36,10 +37,9 @@ class SparkExecutor:
 
     @checked
     def __init__(self, spark: Any, *, memory_limit: int | None = None) -> None:
-        try:
-            from pyspark.sql import SparkSession
-        except ImportError as error:
-            raise ImportError("SparkExecutor needs pyspark: pip install 'transom[spark]'") from error
+        require("pyspark.sql", extra="spark")
+        from pyspark.sql import SparkSession
+
         if type(spark).__module__.startswith("pyspark.sql.connect"):
             raise InvalidParameterValue(
                 "spark is a Spark Connect session, which cannot run Transom's tasks; run the program on the cluster's "

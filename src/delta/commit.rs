@@ -15,6 +15,7 @@ use super::table::{LOG_FOLDER, log_entry};
 use super::{DataFile, NewFile, Table};
 use crate::columns::schema_json;
 use crate::error::{Context, Result, without_panics};
+use crate::log;
 use crate::storage::{Created, Location};
 use crate::time::real_now;
 
@@ -57,7 +58,9 @@ impl Change<'_> {
         let interval = base.and_then(|base| base.snapshot.table_properties().checkpoint_interval);
         if version > 0 && version.is_multiple_of(interval.map_or(CHECKPOINT_INTERVAL, u64::from)) {
             // The commit has landed and must be reported so. A missed checkpoint only makes the table slower to open.
-            let _ = without_panics(|| checkpoint(folder, version));
+            if let Err(error) = without_panics(|| checkpoint(folder, version)) {
+                log::warn(&format!("no checkpoint could be written for {folder}: {error}"));
+            }
         }
         Ok(true)
     }

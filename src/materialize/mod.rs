@@ -5,6 +5,7 @@
 mod arrange;
 mod carry;
 mod current;
+mod difference;
 mod estimate;
 mod feature_plan;
 mod history;
@@ -22,10 +23,11 @@ mod tasks;
 mod update;
 
 pub use current::{Current, Summary};
+pub use difference::{Difference, preview_backfill};
 pub use latest::update_latest;
 pub use plan::Goal;
 pub use preview::rows_of;
-pub use staleness::assess;
+pub use staleness::{Standing, assess};
 pub use state::TableState;
 pub use tasks::{RunTasks, Step};
 pub use update::update;

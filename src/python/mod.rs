@@ -11,6 +11,7 @@ mod interpreter;
 mod json;
 mod kafka;
 mod records;
+mod reports;
 mod storage;
 mod tasks;
 mod training;
@@ -22,13 +23,25 @@ use pyo3::prelude::*;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+fn log(level: u8, message: &str) {
+    // A broken handler must not stop the work.
+    Python::try_attach(|py| {
+        let logger = py.import("logging").and_then(|logging| logging.call_method1("getLogger", ("transom",)));
+        let _ = logger.and_then(|logger| logger.call_method1("log", (level, message)));
+    });
+}
+
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    crate::send_logs_to(log);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<frame::Frame>()?;
     module.add_class::<tasks::JoinTask>()?;
     module.add_class::<tasks::Task>()?;
     module.add_class::<training::TrainingSet>()?;
     module.add_class::<workspace::Workspace>()?;
+    module.add_function(wrap_pyfunction!(reports::lineage, module)?)?;
+    module.add_function(wrap_pyfunction!(reports::preview_backfill, module)?)?;
+    module.add_function(wrap_pyfunction!(reports::status, module)?)?;
     module.add_function(wrap_pyfunction!(definitions::validated, module)?)
 }

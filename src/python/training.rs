@@ -13,7 +13,7 @@ pub struct TrainingSet(pub training::TrainingSet);
 #[pymethods]
 impl TrainingSet {
     fn load(&self, py: Python, workspace: &Workspace) -> PyResult<Frame> {
-        workspace.call(py, |_, job| self.0.load(job).map(Frame))
+        workspace.call_showing(py, Some("Training set"), |_, job| self.0.load(job).map(Frame))
     }
 
     fn pinned(&self) -> Json<PinnedSet> {

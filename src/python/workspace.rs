@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::call::interruptible;
+use super::call::with_progress;
 use super::cluster::Executor;
 use super::frame::{Frame, Stream};
 use super::interpreter::ThisInterpreter;
@@ -41,8 +41,17 @@ impl Workspace {
         py: Python,
         work: impl FnOnce(&crate::Workspace, &Job) -> Result<T> + Send,
     ) -> PyResult<T> {
+        self.call_showing(py, None, work)
+    }
+
+    pub(super) fn call_showing<T: Send>(
+        &self,
+        py: Python,
+        label: Option<&str>,
+        work: impl FnOnce(&crate::Workspace, &Job) -> Result<T> + Send,
+    ) -> PyResult<T> {
         let job = self.core.job(self.now(py)?);
-        interruptible(py, &job, || work(&self.core, &job))
+        with_progress(py, &job, label, || work(&self.core, &job))
     }
 }
 
@@ -205,7 +214,7 @@ impl Workspace {
         py: Python,
         request: Json<MaterializeRequest>,
     ) -> PyResult<Json<Vec<MaterializedFeature>>> {
-        self.call(py, |core, job| core.materialize_features(&request.0, job).map(Json))
+        self.call_showing(py, Some("Materializing"), |core, job| core.materialize_features(&request.0, job).map(Json))
     }
 
     fn list_materialized_features(
@@ -227,7 +236,9 @@ impl Workspace {
         features: Json<Option<Vec<FeatureRef>>>,
         full: bool,
     ) -> PyResult<Json<Vec<RefreshResult>>> {
-        self.call(py, |core, job| core.refresh_features(features.0.as_deref(), full, job).map(Json))
+        self.call_showing(py, Some("Refreshing"), |core, job| {
+            core.refresh_features(features.0.as_deref(), full, job).map(Json)
+        })
     }
 
     fn backfill_features(&self, py: Python, request: Json<BackfillRequest>) -> PyResult<Json<BackfillStatus>> {
@@ -248,7 +259,7 @@ impl Workspace {
         name: &str,
         timeout: Json<Option<Micros>>,
     ) -> PyResult<Json<BackfillStatus>> {
-        self.call(py, |core, job| core.wait_for_backfill(name, timeout.0, job).map(Json))
+        self.call_showing(py, Some("Backfilling"), |core, job| core.wait_for_backfill(name, timeout.0, job).map(Json))
     }
 
     fn cancel_backfill(&self, py: Python, name: &str) -> PyResult<Json<BackfillStatus>> {
@@ -280,7 +291,7 @@ impl Workspace {
     }
 
     fn delete_online_store(&self, py: Python, name: &str) -> PyResult<()> {
-        self.call(py, |core, _| core.delete_online_store(name))
+        self.call(py, |core, job| core.delete_online_store(name, job))
     }
 
     /// Runs on the calling thread, since starting another would take longer than the lookup.

@@ -6,7 +6,7 @@ use serde_json::to_string;
 use super::Session;
 use crate::definition::{FeatureSpec, FullName, OnlineStore, ViewSchedule};
 use crate::error::{Error, Result, did_you_mean};
-use crate::time::Micros;
+use crate::time::{HOUR, MINUTE, Micros};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StoreRecord {
@@ -36,6 +36,14 @@ pub struct RunRecord {
     pub attempted: Micros,
     /// How many runs in a row have failed, and why the last did.
     pub failure: Option<(u32, String)>,
+}
+
+impl RunRecord {
+    /// When to try again, if the last run failed.
+    pub fn retry_time(&self) -> Option<Micros> {
+        let (failures, _) = self.failure.as_ref()?;
+        Some(self.attempted + (MINUTE << failures.saturating_sub(1).min(6)).min(HOUR))
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -16,8 +16,9 @@ use metrics::Metrics;
 
 use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
+use crate::log;
 use crate::runtime::STACK_BYTES;
-use crate::time::{instant_text, real_now};
+use crate::time::real_now;
 use crate::workspace::Workspace;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -84,15 +85,15 @@ impl Server {
                 Ok(pending) => {
                     self.metrics.count_runs(pending.results.len(), pending.failures.len());
                     pending.results.iter().for_each(|result| {
-                        log(&format!("{}: {}; {} rows", result.table_name, result.reason, result.rows_written))
+                        log::info(&format!("{}: {}; {} rows", result.table_name, result.reason, result.rows_written))
                     });
                     pending
                         .failures
                         .iter()
-                        .for_each(|failure| log(&format!("a run failed and will be retried: {failure}")));
+                        .for_each(|failure| log::warn(&format!("a run failed and will be retried: {failure}")));
                 }
                 Err(Error::Interrupted) => {}
-                Err(error) => log(&format!("the triggers could not be checked: {error}")),
+                Err(error) => log::warn(&format!("the triggers could not be checked: {error}")),
             }
             pause(TICK, job);
         }
@@ -108,10 +109,4 @@ fn pause(length: Duration, job: &Job) {
     (0..length.div_duration_f32(STOP_CHECK) as u32)
         .take_while(|_| job.check().is_ok())
         .for_each(|_| std::thread::sleep(STOP_CHECK));
-}
-
-fn log(message: &str) {
-    use std::io::Write;
-    // A closed log must not stop the server.
-    let _ = writeln!(std::io::stderr(), "{} {message}", instant_text(real_now()));
 }

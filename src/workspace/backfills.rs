@@ -172,6 +172,7 @@ impl Workspace {
         let began = Instant::now();
         loop {
             let status = self.get_backfill(name)?;
+            job.advance((status.percent_complete / 100.0 - job.progress()).max(0.0));
             let waited = began.elapsed();
             match (status.state, timeout) {
                 (BackfillState::Succeeded, _) => return Ok(status),
@@ -220,7 +221,10 @@ pub(super) fn check_no_backfill<'a>(session: &Session, features: impl IntoIterat
 }
 
 /// The features, if one backfill can take them all, with their materializations.
-fn backfillable(session: &Session, features: &[FeatureRef]) -> Result<(Vec<Registered>, Vec<Materialization>)> {
+pub(super) fn backfillable(
+    session: &Session,
+    features: &[FeatureRef],
+) -> Result<(Vec<Registered>, Vec<Materialization>)> {
     let features = resolve(session, features)?;
     let has_fixed_length =
         |feature: TableFeature| feature.window.is_fixed() && feature.window.window_duration.is_some();

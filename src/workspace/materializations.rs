@@ -83,9 +83,9 @@ impl Workspace {
     /// Removes the feature's column, or the whole table if it is the last. An online twin goes with its offline one.
     pub fn delete_materialized_feature(&self, id: &str, job: &Job) -> Result<()> {
         self.settle_lost_backfills()?;
-        self.finish_removals();
+        self.finish_removals(job);
         let (removal, is_column_gone) = self.registry.write(|session| self.forget(session, id))?;
-        let (removed, table) = (self.carry_out(&removal), &removal.table);
+        let (removed, table) = (self.carry_out(&removal, job), &removal.table);
         // If this is cut short, the table's next run drops the column.
         if !removal.has_files && is_column_gone && table.kind == TableKind::Offline {
             self.update_table(&self.materialized(&table.name)?, Goal::Tidy, &|| Ok(()), job)?;

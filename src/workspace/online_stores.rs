@@ -52,9 +52,9 @@ impl Workspace {
         Ok(self.registry.read(|session| session.stores())?.into_iter().map(|record| record.store).collect())
     }
 
-    pub fn delete_online_store(&self, name: &str) -> Result<()> {
+    pub fn delete_online_store(&self, name: &str, job: &Job) -> Result<()> {
         self.authorize(Action::Administer)?;
-        self.finish_removals();
+        self.finish_removals_from(name, job)?;
         self.registry.write(|session| {
             session.store(name)?;
             let all = session.materializations()?;

@@ -33,7 +33,7 @@ impl Workspace {
         job: &Job,
     ) -> Result<Vec<RefreshResult>> {
         self.settle_lost_backfills()?;
-        self.finish_removals();
+        self.finish_removals(job);
         let tables = self.registry.read(|session| {
             let access = self.access(session)?;
             let tables = tables_of(&match features {

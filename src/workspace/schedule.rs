@@ -11,7 +11,7 @@ use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
 use crate::materialize::Summary;
 use crate::registry::{RunRecord, TableKind};
-use crate::time::{HOUR, MINUTE, Micros};
+use crate::time::{MINUTE, Micros};
 
 /// No `TableTrigger` runs aggregations more often, or takes shorter windows.
 pub(super) const SHORTEST_THROTTLE: Micros = 5 * MINUTE;
@@ -30,7 +30,7 @@ impl Workspace {
     /// A table that fails is recorded and left to its back-off, and the others still run.
     pub fn run_pending(&self, job: &Job) -> Result<Pending> {
         self.settle_lost_backfills()?;
-        self.finish_removals();
+        self.finish_removals(job);
         let mut pending = Pending::default();
         let views_are_ready = self.run_pending_views(&mut pending, job)?;
         for table in self.registry.read(|session| Ok(tables_of(&session.materializations()?)))? {
@@ -63,8 +63,8 @@ impl Workspace {
         }
         let last = self.registry.read(|session| session.last_run(name))?;
         let failures = last.as_ref().and_then(|last| last.failure.as_ref()).map_or(0, |(count, _)| *count);
-        let is_due = match &last {
-            Some(last) if failures > 0 => job.now() >= last.attempted + (MINUTE << (failures - 1).min(6)).min(HOUR),
+        let is_due = match last.as_ref().and_then(RunRecord::retry_time) {
+            Some(retry) => job.now() >= retry,
             // If it cannot be told, the run will say why.
             _ => self.is_due(&table, last.as_ref().map_or(Micros::MIN, |last| last.attempted), job).unwrap_or(true),
         };

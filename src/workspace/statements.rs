@@ -39,7 +39,7 @@ impl Workspace {
             Statement::CreateFunction { function, or_replace, if_not_exists } => {
                 self.create_function(function, or_replace, if_not_exists)?
             }
-            Statement::Drop { kind, name, if_exists } => match self.drop_object(kind, &name) {
+            Statement::Drop { kind, name, if_exists } => match self.drop_object(kind, &name, job) {
                 Err(Error::NotFound(_)) if if_exists => {}
                 other => other?,
             },
@@ -73,7 +73,7 @@ impl Workspace {
     }
 
     /// A registered table's files stay.
-    fn drop_object(&self, kind: ObjectKind, name: &FullName) -> Result<()> {
+    fn drop_object(&self, kind: ObjectKind, name: &FullName, job: &Job) -> Result<()> {
         if kind == ObjectKind::Function {
             return self.registry.write(|session| {
                 self.access(session)?.check(Action::Manage(SecurableKind::Function, name))?;
@@ -82,7 +82,7 @@ impl Workspace {
                 session.delete_function(name)
             });
         }
-        self.finish_removals();
+        self.finish_removals(job);
         let removal = self.registry.write(|session| {
             self.access(session)?.check(Action::Manage(SecurableKind::Table, name))?;
             let table = if kind == ObjectKind::View { view_record(session, name) } else { session.table(name) }?;
@@ -101,7 +101,7 @@ impl Workspace {
             session.delete_table(name)?;
             session.insert_removal(&table, matches!(table.kind, TableKind::Managed | TableKind::View), None)
         })?;
-        self.carry_out(&removal)
+        self.carry_out(&removal, job)
     }
 
     fn show(&self, kind: ObjectKind, namespace: Option<&str>) -> Result<Frame> {

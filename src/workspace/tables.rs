@@ -247,6 +247,7 @@ impl Workspace {
             Location::parse(location, &self.settings.storage).context(|| format!("table `{name}`"))?.canonical();
         self.authorize(Action::Create(SecurableKind::Table, &name))?;
         self.authorize(Action::TakeFiles(&folder, &name, &self.folder))?;
+        self.check_not_deleted(&folder)?;
         let kind = match has_delta_log(&folder).context(|| format!("table `{name}`"))? {
             true => Table::open(&folder, None).and_then(|table| table.files().map(|_| TableKind::Registered)),
             false => ParquetFolder::open(&folder).map(|_| TableKind::Parquet),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from transom.entities._definition import Choice, Definition
+from transom.entities._shown import Shown
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,7 +28,7 @@ class BackfillState(Choice):
 
 
 @dataclass(frozen=True)
-class BackfillStatus:
+class BackfillStatus(Shown):
     """A backfill at one moment; `get_backfill` gives a newer status.
 
     `backfill_ranges` are widened to boundaries and merged. `error` is set only when the state is `FAILED`.

@@ -9,6 +9,7 @@ from transom._arguments import checked_value
 from transom._json import dumps
 from transom.entities._definition import Definition
 from transom.entities._operators import Operator
+from transom.entities._shown import Shown
 from transom.entities._sources import DataSource
 from transom.entities._windows import TimeWindow
 from transom.errors import InvalidParameterValue
@@ -46,7 +47,7 @@ class CustomUDF(Definition):
 
 
 @dataclass(frozen=True, repr=False)
-class Feature(Definition):
+class Feature(Definition, Shown):
     """A value for each entity at each time.
 
     `entity` lists the key columns. Without a `name`, one is generated, such as `amount_sum_sliding_7d_1d`.

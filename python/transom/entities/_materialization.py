@@ -6,6 +6,7 @@ from datetime import datetime
 
 from transom.entities._backfill import BackfillRange
 from transom.entities._definition import Choice, Definition
+from transom.entities._shown import Shown
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +49,7 @@ class StreamingMode(Trigger):
 
 
 @dataclass(frozen=True)
-class MaterializedFeature:
+class MaterializedFeature(Shown):
     """One feature in one store.
 
     `materialized_through` is the end of its latest window. `last_error` is why its last triggered run failed.
@@ -74,7 +75,7 @@ class RefreshStrategy(Choice):
 
 
 @dataclass(frozen=True)
-class RefreshResult:
+class RefreshResult(Shown):
     """What one run did to one table.
 
     A backfill of `stale_ranges` repairs what is still stale. Stored values whose windows start before `frozen_before`

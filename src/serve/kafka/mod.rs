@@ -17,10 +17,11 @@ use metrics::Counts;
 pub use metrics::StreamMetrics;
 use parking_lot::Mutex;
 
-use super::{log, pause, spawn};
+use super::{pause, spawn};
 use crate::definition::Stream;
 use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
+use crate::log;
 use crate::storage::Location;
 use crate::time::real_now;
 use crate::workspace::Workspace;
@@ -184,7 +185,7 @@ impl Troubles {
         let mut logged = self.0.lock();
         logged.retain(|_, when| when.elapsed() < REPEAT);
         logged.entry(message).or_insert_with_key(|message| {
-            log(message);
+            log::warn(message);
             Instant::now()
         });
     }

@@ -7,7 +7,7 @@ use super::connection::{Connection, Layout};
 use crate::definition::Stream;
 use crate::error::{Error, Result};
 use crate::interpreter::{Mark, Partition};
-use crate::serve::log;
+use crate::log;
 use crate::stream::{Epochs, Offsets};
 
 /// No partition has this number. Its offset is the id of the topic that the others are offsets in.
@@ -120,7 +120,7 @@ pub fn settle(ingester: &Ingester, connection: &Connection, layout: &Layout) -> 
     }
 
     // Before the commit, so that a crash cannot leave a loss untold.
-    losses.iter().for_each(|(_, message)| log(&format!("stream {}: {message}", ingester.stream.name)));
+    losses.iter().for_each(|(_, message)| log::warn(&format!("stream {}: {message}", ingester.stream.name)));
     if !moves.is_empty() {
         ingester.workspace.move_stream_offsets(&ingester.stream, &moves, &moved_epochs, &ingester.now())?;
     }

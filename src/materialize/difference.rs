@@ -1,0 +1,205 @@
+//! What a backfill would do to the stored values. It runs the backfill's own plan, into memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, make_comparator};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{SortOptions, cast, concat_batches, filter_record_batch, is_not_null, take};
+use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef};
+use arrow::row::{RowConverter, SortField};
+use serde::Serialize;
+
+use super::layout::{self, Stored};
+use super::plan::{Goal, Plan};
+use super::run::{Destination, Run};
+use super::staleness::SourceFacts;
+use super::state::TableState;
+use crate::aggregate::empty_values;
+use crate::columns::{Frame, batch_of, conform, find_column, micros};
+use crate::definition::{BackfillRange, OperatorKind, TableFeature};
+use crate::delta::{Table, TimeFilter};
+use crate::error::Result;
+use crate::intervals::Intervals;
+use crate::job::Job;
+use crate::source::EventSource;
+
+const SAMPLE_ROWS: usize = 10;
+/// A compared value is held several times over, with its place.
+const BYTES_PER_CELL: u64 = 96;
+
+#[derive(Default, Serialize)]
+pub struct Difference {
+    changed: u64,
+    appeared: u64,
+    vanished: u64,
+    largest_change: Option<f64>,
+    /// The keys, the time and both values of the largest changes, each with its size.
+    #[serde(skip)]
+    samples: Vec<(f64, RecordBatch)>,
+}
+
+/// The rows before and after, side by side.
+struct Paired {
+    /// The keys and the time.
+    places: Vec<ArrayRef>,
+    old: UInt32Array,
+    new: UInt32Array,
+}
+
+/// For each of the `named` among the table's `features`, the difference and its sample.
+pub fn preview_backfill(
+    table: &Table,
+    features: &[TableFeature],
+    named: &[String],
+    ranges: &[BackfillRange],
+    source: &EventSource,
+    job: &Job,
+) -> Result<Vec<(Difference, Frame)>> {
+    let (state, goal) = (TableState::of(table)?, Goal::Backfill { features: named, ranges });
+    let facts = SourceFacts::gather(source, Some(&state), features, goal, job)?;
+    let plan = Plan::new(&state, features, goal, Some(&facts), job.now());
+    let (schema, stored) = (layout::schema(&plan, Some(source), Some(table))?, Stored::of(Some(table))?);
+    let place_count = schema.fields().len() - plan.columns.len();
+    let columns = named.iter().map(|name| find_column(schema.fields(), name, "the offline table"));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    let mut differences: Vec<Difference> = named.iter().map(|_| Difference::default()).collect();
+    let stretches = stretches(table, &plan, &schema, job)?;
+    for boundaries in &stretches {
+        let (plan, job) = (plan.within(boundaries), job.part(1.0 / stretches.len() as f64));
+        let run = Run {
+            plan: &plan,
+            schema: &schema,
+            destination: Destination::Memory { spill_folder: table.folder() },
+            source: Some(source),
+            table: Some(table),
+            stored: &stored,
+            replace: &Intervals::default(),
+        };
+        let new = concat_batches(&schema, &run.execute(&job)?.0.batches)?;
+        let old = stored_rows(table, &plan, &schema, &job.part(0.05))?;
+        let paired = Paired::of(&old, &new, place_count)?;
+        for (difference, &column) in differences.iter_mut().zip(&columns) {
+            let (before, after) =
+                (take(old.column(column), &paired.old, None)?, take(new.column(column), &paired.new, None)?);
+            let kind = plan.columns[column - place_count].feature.operator.kind;
+            difference.add(&paired, [before, after], kind, &sample_schema(&schema, place_count, column))?;
+        }
+    }
+    let with_sample = |(mut difference, &column): (Difference, _)| {
+        let batches = difference.samples.drain(..).map(|(_, row)| row).collect();
+        (difference, Frame { schema: sample_schema(&schema, place_count, column), batches })
+    };
+    Ok(differences.into_iter().zip(&columns).map(with_sample).collect())
+}
+
+/// The plan's boundaries, in parts whose stored rows fit the memory.
+fn stretches(table: &Table, plan: &Plan, schema: &Schema, job: &Job) -> Result<Vec<Intervals>> {
+    let time = find_column(table.fields(), &plan.columns[0].feature.rows.time, "the offline table")?;
+    let mut files = Vec::new();
+    for file in
+        table.files_matching(table.files()?, Some(TimeFilter { column: time, inner: &[], times: &stamps(plan) }))?
+    {
+        files.push((table.time_bounds(file, time, &[])?.start, file.rows_estimate()));
+    }
+    files.sort_unstable();
+    let most_rows = job.memory_limit() as u64 / BYTES_PER_CELL / schema.fields().len() as u64;
+    let (mut cuts, mut rows) = (vec![i64::MIN], 0);
+    for (start, more) in files {
+        if rows > 0 && rows + more > most_rows {
+            cuts.push(plan.grid().at_or_before(start.saturating_sub(plan.next.lag)));
+            rows = 0;
+        }
+        rows += more;
+    }
+    cuts.push(i64::MAX);
+    let parts = cuts.windows(2).map(|pair| plan.review.intersect(&(pair[0]..pair[1]).into()));
+    Ok(parts.filter(|part| !part.is_empty()).collect())
+}
+
+/// The times of the rows that may change.
+fn stamps(plan: &Plan) -> Intervals {
+    let stamp = |number| plan.grid().boundary(number).saturating_add(plan.next.lag);
+    plan.review.map(|numbers| stamp(numbers.start)..stamp(numbers.end))
+}
+
+fn stored_rows(table: &Table, plan: &Plan, schema: &SchemaRef, job: &Job) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().map(|field| find_column(table.fields(), field.name(), "the offline table"));
+    let (columns, times) = (columns.collect::<Result<Vec<_>>>()?, &stamps(plan));
+    let time = schema.fields().len() - plan.columns.len() - 1;
+    let scan = table.scan(table.files()?, &columns, Some(TimeFilter { column: columns[time], inner: &[], times }))?;
+    let mut batches = Vec::new();
+    for batch in scan.collect(job)?.batches {
+        let is_wanted = BooleanArray::from_unary(&micros(batch.column(time)), |stamp| times.contains(stamp));
+        let batch = filter_record_batch(&batch, &is_wanted)?;
+        let widened = batch.columns().iter().zip(schema.fields()).map(|(it, field)| conform(it, field.data_type()));
+        batches.push(batch_of(schema, widened.collect::<Result<_>>()?, batch.num_rows())?);
+    }
+    Ok(concat_batches(schema, &batches)?)
+}
+
+fn sample_schema(schema: &Schema, place_count: usize, column: usize) -> SchemaRef {
+    let feature = schema.field(column);
+    let side = |side| Arc::new(Field::new(format!("{}_{side}", feature.name()), feature.data_type().clone(), true));
+    let fields = schema.fields()[..place_count].iter().cloned().chain(["before", "after"].map(side));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+impl Paired {
+    fn of(old: &RecordBatch, new: &RecordBatch, place_count: usize) -> Result<Self> {
+        let [old, new] = [old, new].map(|rows| &rows.columns()[..place_count]);
+        let converter =
+            RowConverter::new(old.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+        let (old_places, new_places) = (converter.convert_columns(old)?, converter.convert_columns(new)?);
+        let mut unmatched: HashMap<_, u32> = old_places.iter().zip(0..).collect();
+        let mut pairs: Vec<_> =
+            new_places.iter().zip(0..).map(|(place, row)| (place, unmatched.remove(&place), Some(row))).collect();
+        pairs.extend(unmatched.into_iter().map(|(place, row)| (place, Some(row), None)));
+        // So that the sample is the same each time.
+        pairs.sort_unstable();
+        Ok(Self {
+            places: converter.convert_rows(pairs.iter().map(|pair| pair.0))?,
+            old: pairs.iter().map(|pair| pair.1).collect(),
+            new: pairs.iter().map(|pair| pair.2).collect(),
+        })
+    }
+}
+
+impl Difference {
+    /// A row that is absent means the value of an empty window, so one that comes or goes with that value is no change.
+    fn add(&mut self, paired: &Paired, values: [ArrayRef; 2], kind: OperatorKind, schema: &SchemaRef) -> Result<()> {
+        let blanks = empty_values(kind, values[0].data_type(), values[0].len())?;
+        let before = zip(&is_not_null(&paired.old)?, &values[0], &blanks)?;
+        let after = zip(&is_not_null(&paired.new)?, &values[1], &blanks)?;
+        let compare = make_comparator(&before, &after, SortOptions::default())?;
+        let numbers = |values: &ArrayRef| values.data_type().is_numeric().then(|| cast(values, &DataType::Float64));
+        let numbers = numbers(&before).transpose()?.zip(numbers(&after).transpose()?);
+        let size_at = |row: usize| {
+            let (before, after) =
+                numbers.as_ref().filter(|(before, after)| before.is_valid(row) && after.is_valid(row))?;
+            let [before, after] = [before, after].map(|values| values.as_primitive::<Float64Type>().value(row));
+            Some((after - before).abs()).filter(|size| size.is_finite())
+        };
+        let mut sizes = Vec::new();
+        for row in (0..before.len()).filter(|&row| compare(row, row).is_ne()) {
+            match (paired.old.is_valid(row), paired.new.is_valid(row)) {
+                (true, true) => self.changed += 1,
+                // Before a feature emits, its value in another feature's row is null.
+                _ if values.iter().all(|side| side.is_null(row)) => continue,
+                (false, _) => self.appeared += 1,
+                (_, false) => self.vanished += 1,
+            }
+            self.largest_change = self.largest_change.into_iter().chain(size_at(row)).reduce(f64::max);
+            sizes.push((size_at(row).unwrap_or(0.0), row as u32));
+        }
+        sizes.sort_by(|a, b| b.0.total_cmp(&a.0));
+        for (size, row) in sizes.into_iter().take(SAMPLE_ROWS) {
+            let cells =
+                paired.places.iter().chain(&values).map(|column| take(column, &UInt32Array::from(vec![row]), None));
+            self.samples.push((size, batch_of(schema, cells.collect::<Result<_, _>>()?, 1)?));
+        }
+        self.samples.sort_by(|a, b| b.0.total_cmp(&a.0));
+        self.samples.truncate(SAMPLE_ROWS);
+        Ok(())
+    }
+}

@@ -1,0 +1,33 @@
+//! Shows what a backfill would do.
+
+use super::Workspace;
+use super::access::Action;
+use super::backfills::backfillable;
+use super::runs::tables_of;
+use crate::columns::Frame;
+use crate::definition::{BackfillRequest, FullName};
+use crate::error::Result;
+use crate::job::Job;
+use crate::materialize::{Difference, preview_backfill};
+
+impl Workspace {
+    /// By feature, in the request's order, with sample rows. It writes nothing.
+    pub fn preview_backfill(&self, request: &BackfillRequest, job: &Job) -> Result<Vec<(FullName, Difference, Frame)>> {
+        request.validate()?;
+        let (features, materializations) = self.registry.read(|session| backfillable(session, &request.features))?;
+        self.authorize(Action::Compute(&features.iter().map(|it| it.feature.clone()).collect::<Vec<_>>()))?;
+        let (tables, mut previews) = (tables_of(&materializations), Vec::new());
+        for name in &tables {
+            let members = materializations.iter().filter(|it| it.table == *name).map(|it| it.feature.clone());
+            let members: Vec<FullName> = members.collect();
+            let named: Vec<String> = members.iter().map(|member| member.object().to_owned()).collect();
+            let (all, table) = (self.materialized(name)?.features, self.open_table(name, None)?);
+            let (source, job) = (self.open_source(&all[0].rows, job)?, job.part(1.0 / tables.len() as f64));
+            let found = preview_backfill(&table, &all, &named, &request.backfill_ranges, &source, &job)?;
+            previews
+                .extend(members.into_iter().zip(found).map(|(name, (difference, sample))| (name, difference, sample)));
+        }
+        previews.sort_by_key(|(name, ..)| features.iter().position(|feature| feature.name == *name));
+        Ok(previews)
+    }
+}

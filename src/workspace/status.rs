@@ -1,0 +1,127 @@
+//! How each feature stands.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::Workspace;
+use super::access::Action;
+use crate::backfill::as_ranges;
+use crate::columns::find_column;
+use crate::definition::{BackfillRange, BackfillStatus, Feature, FullName, Trigger, next_firing};
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::materialize::{Standing, Summary, TableState, assess};
+use crate::registry::{Materialization, TableKind};
+use crate::time::{CALENDAR, Micros, in_calendar};
+
+#[derive(Serialize)]
+pub struct Status {
+    now: Micros,
+    scheduler_is_alive: bool,
+    features: Vec<FeatureStatus>,
+}
+
+#[derive(Default, Serialize)]
+struct FeatureStatus {
+    feature_name: Option<FullName>,
+    offline_table: Option<FullName>,
+    online_store: Option<String>,
+    trigger: Option<Trigger>,
+    materialized_from: Option<Micros>,
+    materialized_through: Option<Micros>,
+    /// `None` if that cannot be told.
+    stale_ranges: Option<Vec<BackfillRange>>,
+    frozen_before: Option<Micros>,
+    backfill: Option<BackfillStatus>,
+    next_run: Option<Micros>,
+    error: Option<String>,
+}
+
+/// What the features of one table share.
+#[derive(Default)]
+struct TableStatus {
+    from: Option<Micros>,
+    next_run: Option<Micros>,
+    standings: HashMap<String, Standing>,
+    error: Option<String>,
+}
+
+impl Workspace {
+    /// Of the features that the caller may see. One that is broken says so, and hides no other.
+    pub fn status(&self, job: &Job) -> Result<Status> {
+        let (features, active) = self.registry.read(|session| {
+            let features =
+                session.features()?.into_iter().filter_map(|it| it.feature.full_name.clone().zip(Some(it.feature)));
+            let access = self.access(session)?;
+            let features = access.filter(features.collect(), |(name, _)| Action::GetFeature(name))?;
+            Ok((features, access.filter(session.active_operations()?, |operation| Action::SeeBackfill(operation))?))
+        })?;
+        let mut active = active.into_iter().map(|operation| self.status_of(operation)).collect::<Result<Vec<_>>>()?;
+        active.retain(|status| !status.state.is_final());
+        let records = self.registry.read(|session| session.materializations())?;
+        let records: Vec<_> =
+            records.into_iter().filter(|it| features.iter().any(|(name, _)| *name == it.feature)).collect();
+        let described = self.describe(records.clone())?;
+        let (mut tables, mut statuses) = (HashMap::new(), Vec::new());
+        for (name, feature) in features {
+            job.check()?;
+            let mut status = FeatureStatus { feature_name: Some(name.clone()), ..FeatureStatus::default() };
+            if let Some(record) = records.iter().find(|record| record.feature == name) {
+                let table = tables.entry(record.table.key()).or_insert_with(|| {
+                    let mut table = TableStatus::default();
+                    table.error = self.fill(&mut table, record, &feature, job).err().map(|error| error.cause());
+                    table
+                });
+                let (standing, stores) =
+                    (table.standings.get(name.object()), described.iter().filter(|it| it.feature_name == name));
+                status = FeatureStatus {
+                    offline_table: record.offline.as_ref().map(|_| record.table.clone()),
+                    online_store: record.online.as_ref().map(|online| online.config.online_store_name.clone()),
+                    trigger: Some(record.trigger.clone()),
+                    materialized_from: table.from,
+                    materialized_through: stores.clone().filter_map(|store| store.materialized_through).max(),
+                    stale_ranges: standing.map(|standing| as_ranges(&standing.repair)),
+                    frozen_before: standing.and_then(|standing| standing.frozen_before).map(in_calendar),
+                    backfill: active.iter().find(|backfill| backfill.feature_full_names.contains(&name)).cloned(),
+                    next_run: table.next_run,
+                    error: stores.clone().find_map(|store| store.last_error.clone()).or(table.error.clone()),
+                    ..status
+                };
+            }
+            statuses.push(status);
+        }
+        job.check()?;
+        Ok(Status { now: job.now(), scheduler_is_alive: self.has_scheduler(), features: statuses })
+    }
+
+    fn fill(&self, status: &mut TableStatus, record: &Materialization, feature: &Feature, job: &Job) -> Result<()> {
+        let materialized = self.materialized(&record.table)?;
+        if record.trigger == Trigger::StreamingMode {
+            return Ok(());
+        }
+        let (table, features) = (self.open_table(&record.table, None)?, &materialized.features);
+        let (summary, last) = (Summary::of(&table)?, self.registry.read(|session| session.last_run(&record.table))?);
+        let next_run = match (last.as_ref().and_then(|last| last.retry_time()), &record.trigger) {
+            (Some(retry), _) => Some(retry),
+            (_, Trigger::CronSchedule { quartz_cron_expression: Some(expression), timezone_id, .. }) => {
+                next_firing(expression, timezone_id, summary.last_run.max(last.map_or(Micros::MIN, |it| it.attempted)))?
+            }
+            _ => summary.next_due,
+        };
+        status.next_run = next_run.filter(|time| CALENDAR.contains(time));
+        if materialized.record.kind == TableKind::Offline {
+            let time = find_column(table.fields(), &features[0].rows.time, "the offline table")?;
+            let starts = table.files()?.iter().map(|file| Ok(table.time_bounds(file, time, &[])?.start));
+            status.from = starts.collect::<Result<Vec<_>>>()?.into_iter().min().filter(|it| CALENDAR.contains(it));
+            // Staleness tells when the source's rows changed.
+            match self.authorize(Action::Compute(std::slice::from_ref(feature))) {
+                Err(Error::PermissionDenied(_)) => return Ok(()),
+                allowed => allowed?,
+            }
+            let source = self.open_source(&features[0].rows, job)?;
+            status.standings = assess(&TableState::of(&table)?, features, &source, job)?;
+        }
+        Ok(())
+    }
+}

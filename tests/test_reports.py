@@ -1,0 +1,221 @@
+"""`status`, `lineage` and `preview_backfill`, and how things look in a notebook."""
+
+import fcntl
+import os
+import pty
+import random
+import struct
+import subprocess
+import sys
+import termios
+from xml.etree import ElementTree
+
+import faults
+import pytest
+import stream_features as streams
+from processes import backfills_held
+from reference import Definition, Window
+from support import (
+    DAY,
+    LATEST,
+    LIFETIME,
+    PEAK,
+    RECENT,
+    SOURCE,
+    SPEND,
+    THREE_DAYS,
+    Workspace,
+    at,
+    between,
+    create_function,
+    daily_events,
+    day,
+    derived,
+    event,
+    full_name,
+    local,
+    offline_config,
+    plain_rows,
+)
+
+from transom.entities import CronSchedule
+from transom.errors import InvalidParameterValue, PermissionDenied
+
+ODD = '<script>&"x'
+
+
+def status_of(ws, feature):
+    return next(it for it in ws.fe.status().features if it.feature_name == full_name(feature))
+
+
+def preview(ws, *ranges, features=None):
+    names = [full_name(feature) for feature in features or ws.features]
+    return ws.fe.preview_backfill(features=names, backfill_ranges=[between(*bounds) for bounds in ranges])
+
+
+def test_the_status_follows_a_correction_through_its_repair(corrected):
+    ws = corrected
+    ws.create(RECENT)
+    spend = status_of(ws, SPEND)
+    assert (spend.materialized_from, spend.materialized_through, spend.next_run) == (
+        at(day(3)),
+        at(day(30)),
+        at(day(31)),
+    )
+    assert (spend.stale_ranges, spend.backfill, spend.error) == ([between(day(10), day(12))], None, None)
+    assert str(ws.fe.status()).splitlines()[0] == f"3 features at {at(day(30)):%Y-%m-%d} UTC; no scheduler is running"
+    assert "recent: not materialized" in str(ws.fe.status())
+    with backfills_held(ws.folder):
+        started = ws.backfill((day(10), day(12)), features=[SPEND], wait=False)
+        assert (status_of(ws, SPEND).backfill, status_of(ws, PEAK).backfill) == (started, None)
+        assert "being backfilled: " in ws.fe.status()._repr_html_()
+    ws.wait(started)
+    assert (status_of(ws, SPEND).stale_ranges, status_of(ws, PEAK).stale_ranges) == ([], [between(day(10), day(12))])
+
+
+def test_a_broken_source_is_shown_with_its_retry_and_hides_no_other_feature(loaded):
+    loaded.materialize(SPEND, trigger=CronSchedule("0 0 6 * * ?"))
+    loaded.create(PEAK)
+    assert status_of(loaded, SPEND).next_run == at(day(30.25))
+    loaded.fe.sql(f"DROP TABLE {SOURCE}")
+    loaded.clock.now = day(32)
+    loaded.fe.run_pending()
+    spend = status_of(loaded, SPEND)
+    assert SOURCE in spend.error and spend.stale_ranges is None and spend.next_run == at(day(32) + 60_000_000)
+    assert status_of(loaded, PEAK).error is None
+
+
+@pytest.fixture
+def everything(embedded):
+    ws, fe = embedded, embedded.fe
+    ws.publish_only(LATEST)
+    ws.publish(SPEND)
+    fe.sql(f"CREATE MATERIALIZED LAKE VIEW main.gold.v AS SELECT * FROM {SOURCE}")
+    ws.register(derived("doubled", create_function(fe, "twice", "x DOUBLE", "return 2 * x"), x=ws.resolve([SPEND])[0]))
+    streams.create_stream(fe)
+    rolling = ws.register(streams.on_stream(Definition("live", "Sum", Window(DAY))))
+    fe.materialize_features(features=[rolling], online_config=ws.config)
+    return ws
+
+
+def test_the_lineage_has_tables_views_features_and_stores(everything):
+    lineage, offline = everything.fe.lineage(), everything.materialization().table_name
+    assert {(edge.source.name, edge.target.category, edge.target.name) for edge in lineage.edges} == {
+        (SOURCE, "view", "main.gold.v"),
+        (SOURCE, "feature", "main.features.spend"),
+        (SOURCE, "feature", "main.features.latest"),
+        ("main.features.spend", "feature", "main.features.doubled"),
+        ("main.features.spend", "offline table", offline),
+        (streams.STREAM, "table", streams.INGESTION_TABLE),
+        (streams.STREAM, "table", f"{streams.INGESTION_TABLE}_rejects"),
+        (streams.STREAM, "feature", "main.features.live"),
+        *((f"main.features.{name}", "online store", "serving") for name in ("spend", "latest", "live")),
+    }
+    assert f"view main.gold.v <- {SOURCE}" in str(lineage).splitlines()
+    assert len(ElementTree.fromstring(lineage._repr_html_()).findall("{*}rect")) == len(lineage.nodes) == 11
+    assert [it.error for it in everything.fe.status().features] == [None] * 4
+
+
+def test_reports_show_only_what_the_caller_may_see(everything):
+    everything.fe.sql("GRANT USE CATALOG, USE SCHEMA ON CATALOG main TO bob")
+    everything.fe.sql(f"GRANT READ FEATURE ON FEATURE {full_name(SPEND)} TO bob")
+    bob = Workspace(everything.folder, principal="bob")
+    (spend,) = bob.fe.status().features
+    assert (spend.materialized_through, spend.stale_ranges, spend.error) == (at(day(30)), None, None)
+    assert {node.name for node in bob.fe.lineage().nodes} == {full_name(SPEND), "serving"}
+    with pytest.raises(PermissionDenied):
+        preview(bob, (None, None), features=[SPEND])
+
+
+def test_an_empty_workspace_can_be_shown(fe):
+    assert "0 features" in fe.status()._repr_html_() and "empty" in fe.lineage()._repr_html_()
+
+
+def test_users_text_is_escaped(ws):
+    ws.write(daily_events(range(9), keys=[ODD]))
+    feature = ws.register(local(SPEND, name="<script>&", description=ODD))
+    (made,) = ws.fe.materialize_features(features=[feature], offline_config=offline_config(), tags={ODD: ODD})
+    ws.write(daily_events([4], keys=[ODD]), "append")
+    request = {"features": [feature], "backfill_ranges": [between(None, None)]}
+    shown = [feature, made, ws.fe.status(), ws.fe.lineage(), ws.fe.preview_backfill(**request)]
+    for thing in [*shown, ws.fe.backfill_features(**request, wait=True)]:
+        page = ElementTree.fromstring(thing._repr_html_())
+        assert "<script>&" in "".join(page.itertext()) and not page.findall(".//{*}script")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_preview_tells_what_the_backfill_then_does(tmp_path, seed):
+    rng = random.Random(seed)
+    # With so little memory, each slice is compared by itself.
+    ws = Workspace(tmp_path / "workspace", now=day(200), memory_limit=rng.choice([None, 10_000]))
+    rows = [event(rng.choice("abcd"), day(rng.randrange(1, 200)), float(rng.randrange(1, 99))) for _ in range(150)]
+    ws.write([event("a", day(0), 1.0), event("gone", day(20), 3.0), *rows])
+    features = (SPEND, PEAK, Definition("recent", "LastN", THREE_DAYS, argument=2))
+    ws.materialize(*features)
+    edited = [row | {"x": row["x"] + rng.choice([0, 0, 7])} for row in rows[40:]]
+    ws.write([event("a", day(0), 1.0), event("new", day(90), 500.0), *edited], "overwrite")
+    asked, ranges = (
+        rng.sample(features, rng.randint(1, 3)),
+        rng.choice([[(None, None)], [(day(9), day(40)), (day(60), day(150))]]),
+    )
+    before, files = ws.stored(), ws.contents()
+    found = preview(ws, *ranges, features=asked).features
+    assert ws.contents() == files
+    ws.backfill(*ranges, features=asked)
+    after = ws.stored()
+    for feature, told in zip(asked, found, strict=True):
+        old, new = ({place: row[feature.name] for place, row in table.items()} for table in (before, after))
+        changed = [place for place in old.keys() & new.keys() if old[place] != new[place]]
+        appeared, vanished = ([it for it in a.keys() - b.keys() if a[it]] for a, b in ((new, old), (old, new)))
+        assert (told.changed, told.appeared, told.vanished) == (len(changed), len(appeared), len(vanished))
+        assert told.feature_name == full_name(feature) and changed and appeared and vanished and len(told.sample) == 10
+        for key, time, was, becomes in (row.values() for row in plain_rows(told.sample.to_arrow())):
+            assert (was, becomes) == (old.get(((key,), time)), new.get(((key,), time))) and was != becomes
+        if feature == SPEND:
+            assert told.largest_change == 500.0 == told.sample.to_arrow()["spend_after"][0].as_py()
+        elif feature == PEAK:
+            assert told.largest_change == max(abs(old[it] - new[it]) for it in changed if old[it] and new[it])
+        else:
+            assert told.largest_change is None
+
+
+def test_a_preview_of_nothing_is_empty_and_one_that_cannot_be_done_is_refused(loaded):
+    loaded.materialize(SPEND, LIFETIME)
+    for ranges in ([], [(None, None)]):
+        (told,) = preview(loaded, *ranges, features=[SPEND]).features
+        assert (told.changed, told.appeared, told.vanished, told.largest_change, len(told.sample)) == (0, 0, 0, None, 0)
+    with loaded.refuses(InvalidParameterValue, "lifetime"):
+        preview(loaded, (None, None))
+    with loaded.refuses(InvalidParameterValue, "start_time"):
+        preview(loaded, (day(2), day(1)), features=[SPEND])
+
+
+WAIT = """
+import sys, datetime, transom
+fe = transom.FeatureEngineeringClient(sys.argv[1])
+try:
+    fe.wait_for_backfill(backfill=sys.argv[2], timeout=datetime.timedelta(seconds=1))
+except TimeoutError:
+    print("waited", file=sys.stderr)
+"""
+
+
+def test_a_progress_bar_shows_on_a_terminal_only(materialized):
+    with backfills_held(materialized.folder):
+        status = materialized.backfill((None, None), wait=False)
+        command = [sys.executable, "-c", WAIT, materialized.folder, status.operation_name]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        screen, terminal = pty.openpty()
+        fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+        subprocess.run(command, stderr=terminal, env=environment, check=True)
+        assert b"Backfilling:   0%" in os.read(screen, 4096)
+        assert subprocess.run(command, capture_output=True, env=environment).stderr == b"waited\n"
+
+
+def test_the_cores_messages_go_to_logging(loaded, tmp_path, caplog):
+    with faults.planned(tmp_path / "trace", "error", at=0, only="after storage.write"):
+        loaded.fe.sql(f"ALTER TABLE {SOURCE} SET TBLPROPERTIES ('delta.checkpointInterval' = 1)")
+        loaded.fe.sql(f"ALTER TABLE {SOURCE} SET TBLPROPERTIES ('a' = 'b')")
+    assert [(it.name, it.levelname) for it in caplog.records if "no checkpoint" in it.message] == [
+        ("transom", "WARNING")
+    ]
