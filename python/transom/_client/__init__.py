@@ -59,8 +59,11 @@ class FeatureEngineeringClient(Tables, Features, Materializations, Backfills, On
     ) -> None:
         if clock is not None and not workspace:
             raise InvalidParameterValue("with a clock, name the workspace, so that a test cannot advance real tables")
+        folder = _current.folder(workspace)
+        if clock is None and _current.clocks:
+            clock = _current.clocks.get(os.path.realpath(folder))
         self._core = _native.Workspace(
-            os.path.expanduser(workspace or os.environ.get("TRANSOM_WORKSPACE") or "~/.transom"),
+            folder,
             principal=_os_user() if principal is None else principal,
             is_principal_implied=principal is None,
             clock=None if clock is None else lambda: micros(checked_value("what clock returns", clock(), datetime)),
