@@ -41,7 +41,7 @@ def process(ws, *arguments, **options):
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
 
 
-def test_status_is_the_clients(corrected, transom):
+def test_status_names_the_features_and_what_is_stale(corrected, transom):
     assert all(name in transom("status").out for name in NAMES)
     document = json.dumps(transom("status", "--json").json)
     assert all(text in document for text in (*NAMES, "2024-01-11T00:00:00+00:00"))
@@ -176,6 +176,8 @@ def test_a_workspace_is_created_on_request(transom, tmp_path):
 def test_sql_prints_every_row_whole(loaded, transom, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO(f"SELECT repeat(k, 100) AS long FROM {SOURCE};\n"))
     assert transom("sql", "-").out.splitlines().count("a" * 100) == 40
+    monkeypatch.setattr(sys, "stdin", None)
+    assert "closed" in transom("sql", "-", code=2).err
 
 
 def test_sql_values_are_strict_json(transom):

@@ -83,6 +83,8 @@ def cancel_backfill(fe: FeatureEngineeringClient, args: Namespace) -> None:
 
 
 def sql(fe: FeatureEngineeringClient, args: Namespace) -> None:
+    if args.statement == "-" and sys.stdin is None:
+        args.usage_error("`-` reads standard input, which is closed")
     frame = fe.sql(sys.stdin.read() if args.statement == "-" else args.statement)
     if args.json:
         print_json(_rows(frame))
