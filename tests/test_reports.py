@@ -165,8 +165,8 @@ def test_a_preview_tells_what_the_backfill_then_does(tmp_path, seed):
     after = ws.stored()
     for feature, told in zip(asked, found, strict=True):
         old, new = ({place: row[feature.name] for place, row in table.items()} for table in (before, after))
-        changed = [place for place in old.keys() & new.keys() if old[place] != new[place]]
-        appeared, vanished = ([it for it in a.keys() - b.keys() if a[it]] for a, b in ((new, old), (old, new)))
+        had, has = ({place for place, value in values.items() if value} for values in (old, new))
+        changed, appeared, vanished = [it for it in had & has if old[it] != new[it]], has - had, had - has
         assert (told.changed, told.appeared, told.vanished) == (len(changed), len(appeared), len(vanished))
         assert told.feature_name == full_name(feature) and changed and appeared and vanished and len(told.sample) == 10
         for key, time, was, becomes in (row.values() for row in plain_rows(told.sample.to_arrow())):
@@ -174,7 +174,7 @@ def test_a_preview_tells_what_the_backfill_then_does(tmp_path, seed):
         if feature == SPEND:
             assert told.largest_change == 500.0 == told.sample.to_arrow()["spend_after"][0].as_py()
         elif feature == PEAK:
-            assert told.largest_change == max(abs(old[it] - new[it]) for it in changed if old[it] and new[it])
+            assert told.largest_change == max(abs(old[it] - new[it]) for it in changed)
         else:
             assert told.largest_change is None
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, DynComparator, RecordBatch, UInt32Array, make_comparator};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{SortOptions, cast, concat_batches, filter_record_batch, is_not_null, take};
 use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef};
@@ -166,12 +166,16 @@ impl Paired {
 }
 
 impl Difference {
-    /// A row that is absent means the value of an empty window, so one that comes or goes with that value is no change.
+    /// An absent row means the value of an empty window, so the counts do not depend on the table's other features.
     fn add(&mut self, paired: &Paired, values: [ArrayRef; 2], kind: OperatorKind, schema: &SchemaRef) -> Result<()> {
         let blanks = empty_values(kind, values[0].data_type(), values[0].len())?;
         let before = zip(&is_not_null(&paired.old)?, &values[0], &blanks)?;
         let after = zip(&is_not_null(&paired.new)?, &values[1], &blanks)?;
-        let compare = make_comparator(&before, &after, SortOptions::default())?;
+        let comparator = |a: &ArrayRef, b: &ArrayRef| make_comparator(a, b, SortOptions::default());
+        let (compare, before_is_blank, after_is_blank) =
+            (comparator(&before, &after)?, comparator(&before, &blanks)?, comparator(&after, &blanks)?);
+        let is_empty =
+            |values: &ArrayRef, to_blank: &DynComparator, row| values.is_null(row) || to_blank(row, row).is_eq();
         let numbers = |values: &ArrayRef| values.data_type().is_numeric().then(|| cast(values, &DataType::Float64));
         let numbers = numbers(&before).transpose()?.zip(numbers(&after).transpose()?);
         let size_at = |row: usize| {
@@ -182,12 +186,11 @@ impl Difference {
         };
         let mut sizes = Vec::new();
         for row in (0..before.len()).filter(|&row| compare(row, row).is_ne()) {
-            match (paired.old.is_valid(row), paired.new.is_valid(row)) {
-                (true, true) => self.changed += 1,
-                // Before a feature emits, its value in another feature's row is null.
-                _ if values.iter().all(|side| side.is_null(row)) => continue,
-                (false, _) => self.appeared += 1,
-                (_, false) => self.vanished += 1,
+            match (is_empty(&before, &before_is_blank, row), is_empty(&after, &after_is_blank, row)) {
+                (false, false) => self.changed += 1,
+                (true, false) => self.appeared += 1,
+                (false, true) => self.vanished += 1,
+                (true, true) => continue,
             }
             self.largest_change = self.largest_change.into_iter().chain(size_at(row)).reduce(f64::max);
             sizes.push((size_at(row).unwrap_or(0.0), row as u32));

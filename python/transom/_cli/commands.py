@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import signal
 import sys
 from argparse import Namespace
@@ -102,6 +103,8 @@ def _rows(frame: DataFrame) -> object:
 
 
 def serve(fe: FeatureEngineeringClient, args: Namespace) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
+    logging.getLogger("transom").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Stopping is how a server ends, so it is no failure.
     with contextlib.suppress(KeyboardInterrupt):

@@ -123,8 +123,8 @@ class Lineage:
 class FeaturePreview:
     """What a backfill would do to one feature's stored values.
 
-    A value appears or vanishes with its row, unless it is that of an empty window. `largest_change` is the greatest
-    finite difference between two numbers. `sample` has the 10 largest changes, with null for an absent row.
+    A value appears if it was that of an empty window, and vanishes if it becomes that. `largest_change` is the
+    greatest finite difference between two numbers. `sample` has the 10 largest changes, with null for an absent row.
     """
 
     feature_name: str
