@@ -70,8 +70,29 @@ def checked_value(name: str, value: Any, hint: Any) -> Any:
                 return _in_range(name, kind(value))
         elif isinstance(value, kind):
             return _plain(name, value)
-    wanted = " or ".join(_describe(option) for option in options_of(hint) if option is not type(None))
-    raise InvalidParameterValue(f"{name} must be {wanted}, not {'None' if value is None else type(value).__name__}")
+    options = [option for option in options_of(hint) if option is not type(None)]
+    wanted, given = " or ".join(map(_describe, options)), "None" if value is None else type(value).__name__
+    raise InvalidParameterValue(f"{name} must be {wanted}, not {given}{_advice(value, options)}")
+
+
+def _advice(value: Any, options: Sequence[Any]) -> str:
+    """How to write what is wanted, if it is one of Transom's own classes."""
+    kinds = [kind for kind in options if isinstance(kind, type) and kind.__module__.startswith("transom.entities")]
+    if not kinds or issubclass(kinds[0], Enum):
+        return ""
+    if isinstance(value, type) and issubclass(value, tuple(kinds)):
+        return f"; call it, as in {_call(value)}"
+    return f"; write, for example, {_call(_first_leaf(kinds[0]))}"
+
+
+def _first_leaf(kind: type) -> type:
+    return _first_leaf(kind.__subclasses__()[0]) if kind.__subclasses__() else kind
+
+
+def _call(kind: type) -> str:
+    parameters = inspect.signature(kind).parameters.values()
+    needed = [it.name for it in parameters if it.default is it.empty] or [it.name for it in parameters]
+    return f"{kind.__name__}({', '.join(needed)})"
 
 
 def _in_range(name: str, number: float) -> float:
@@ -113,7 +134,9 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
             called = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
-            raise TypeError(f"{called}(): {error}") from None
+            named = [f"{it.name}=..." for it in signature.parameters.values() if it.kind is it.KEYWORD_ONLY]
+            advice = f"; pass these by name: {', '.join(named)}" if named and "positional" in str(error) else ""
+            raise TypeError(f"{called}(): {error}{advice}") from None
         hints = hints_of(function)
         for name, value in bound.arguments.items():
             bound.arguments[name] = checked_value(name, value, hints.get(name, Any))

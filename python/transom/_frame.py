@@ -112,6 +112,12 @@ class DataFrame:
         else:
             self.show()
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            advice = "convert it first, with to_pandas(), to_polars() or to_arrow()"
+            raise AttributeError(f"Transom's DataFrame has no `{name}`; {advice}")
+
     def _caption(self, shown: int) -> str:
         return f"first {shown:,} of {len(self):,} rows" if shown < len(self) else f"{len(self):,} rows"
 

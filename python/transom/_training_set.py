@@ -1,5 +1,7 @@
 """Training sets."""
 
+from typing import TYPE_CHECKING
+
 from transom import _native
 from transom._frame import DataFrame
 
@@ -14,6 +16,11 @@ class TrainingSet:
     def load_df(self) -> DataFrame:
         """The label rows, in their order, with each feature's value at each row's keys and time."""
         return DataFrame(self._core.load(self._workspace))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            raise AttributeError(f"a TrainingSet has no `{name}`; its rows come from load_df()")
 
     def _recipe(self) -> str:
         return self._core.recipe()

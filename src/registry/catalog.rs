@@ -79,7 +79,12 @@ impl Session<'_> {
         let is_near = |key: &&String| {
             key.rsplit('.').next().is_some_and(|object| !did_you_mean(name.object(), [object]).is_empty())
         };
-        let hint = did_you_mean(&name.key(), keys.iter().filter(is_near));
+        // An offline table's name is its prefix and a suffix.
+        let longer = keys.iter().find(|key| key.strip_prefix(&name.key()).is_some_and(|rest| rest.starts_with('_')));
+        let hint = match did_you_mean(&name.key(), keys.iter().filter(is_near)) {
+            hint if hint.is_empty() => longer.map(|key| format!(" Did you mean `{key}`?")).unwrap_or_default(),
+            hint => hint,
+        };
         Error::NotFound(format!("there is no {kind} `{name}`.{}", if hint.is_empty() { way_out } else { &hint }))
     }
 

@@ -30,7 +30,8 @@ impl Labels {
     pub fn new(frame: &Frame, source: &EventSource) -> Result<Self> {
         let key_columns = key_columns(frame, source.key_fields(), &source.rows.label)?;
         let name = source.time_field().name();
-        let column = find_column(frame.schema.fields(), name, "df").context(|| "timeseries_column")?;
+        let column = find_column(frame.schema.fields(), name, "df")
+            .context(|| "each label's time must be named as its timeseries_column")?;
         let times = frame.column_as(column, &timestamp_type()).context(|| "df")?;
         let codec = KeyCodec::new(key_columns.iter().map(|column| column.data_type().clone()))?;
         let keys = codec.encode(&key_columns)?;

@@ -20,7 +20,7 @@ def element(tag: str, *children: object, **attributes: object) -> Markup:
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
     def row(tag: str, cells: Sequence[object]) -> Markup:
-        return element("tr", *(element(tag, cell, style="text-align:left") for cell in cells))
+        return element("tr", *(element(tag, cell, style="text-align:left;padding:2px 8px") for cell in cells))
 
     return element("table", element("thead", row("th", header)), element("tbody", *(row("td", it) for it in rows)))
 
