@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
+from manual import run_page
 from processes import wait_until
 from pyspark import TaskContext
 from pyspark.sql import DataFrame as SparkFrame
@@ -291,3 +292,9 @@ def test_wrong_arguments_are_refused(spark, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspark.sql", None)
     with raises_naming(ImportError, "transom[spark]"):
         transom.spark.SparkExecutor(spark)
+
+
+def test_the_code_of_the_manual_runs(spark, tmp_path):
+    addresses = {'"s3://features/prod", registry="postgresql://...", ': "", "s3a://features": str(tmp_path)}
+    run_page("docs/spark.md", "spark.createDataFrame(labels).createOrReplaceTempView('labels')", addresses, spark=spark)
+    assert spark.read.parquet(str(tmp_path / "train")).count() == 20

@@ -71,12 +71,14 @@ class DataFrame:
         return pyarrow.RecordBatchReader.from_stream(self).read_all()
 
     def to_pandas(self) -> "pandas.DataFrame":
+        """The rows as a pandas frame."""
         require("pandas", extra="pandas")
         return self.to_arrow().to_pandas()
 
     toPandas = to_pandas
 
     def to_polars(self) -> "polars.DataFrame":
+        """The rows as a Polars frame."""
         require("polars", extra="polars")
         import polars
 
@@ -84,13 +86,16 @@ class DataFrame:
 
     @property
     def columns(self) -> list[str]:
+        """The columns' names."""
         return [name for name, _ in self._frame.column_types()]
 
     @property
     def schema(self) -> Schema:
+        """The columns and their Spark types. Its `json()` is Spark's `StructType` JSON."""
         return Schema(self._frame)
 
     def count(self) -> int:
+        """The number of rows."""
         return len(self)
 
     def __len__(self) -> int:

@@ -41,6 +41,7 @@ class Clock:
 
     @checked
     def advance(self, by: timedelta) -> None:
+        """Moves the time on, and stops it there."""
         self._now = self.now + by
 
 

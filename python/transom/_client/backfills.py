@@ -57,6 +57,7 @@ class Backfills(Base):
 
     @checked
     def get_backfill(self, *, operation_name: str) -> BackfillStatus:
+        """The status as it is now, from any process."""
         return load(self._core.get_backfill(operation_name), BackfillStatus)
 
     @checked

@@ -41,10 +41,12 @@ class Features(Base):
 
     @checked
     def get_feature(self, full_name: str) -> Feature:
+        """The registered feature `catalog.schema.name`."""
         return load(self._core.get_feature(full_name), Feature)
 
     @checked
     def list_features(self, catalog_name: str, schema_name: str) -> list[Feature]:
+        """The schema's features that the caller may see."""
         return load_list(self._core.list_features(catalog_name, schema_name), Feature)
 
     @checked

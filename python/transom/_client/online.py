@@ -22,9 +22,11 @@ class Online(Base):
 
     @checked
     def get_online_store(self, *, name: str) -> OnlineStore | None:
+        """`None` if there is no such store."""
         return load(self._core.get_online_store(name), OnlineStore)
 
     def list_online_stores(self) -> list[OnlineStore]:
+        """All of the workspace's stores."""
         return load_list(self._core.list_online_stores(), OnlineStore)
 
     @checked
@@ -59,8 +61,10 @@ class Online(Base):
         return load(self._core.create_feature_spec(dumps({"name": name, "features": features, **lists})), FeatureSpec)
 
     def list_feature_specs(self) -> list[FeatureSpec]:
+        """All the specs that the caller may see."""
         return load_list(self._core.list_feature_specs(), FeatureSpec)
 
     @checked
     def delete_feature_spec(self, *, name: str) -> None:
+        """Stops serving the spec. Its features stay."""
         self._core.delete_feature_spec(name)

@@ -36,10 +36,12 @@ class Streams(Base):
 
     @checked
     def get_stream(self, *, name: str) -> Stream:
+        """The stream `catalog.schema.name`."""
         return load(self._core.get_stream(name), Stream)
 
     @checked
     def list_streams(self, *, catalog_name: str, schema_name: str) -> list[Stream]:
+        """The schema's streams that the caller may see."""
         return load_list(self._core.list_streams(catalog_name, schema_name), Stream)
 
     @checked

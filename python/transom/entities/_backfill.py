@@ -20,6 +20,8 @@ class BackfillRange(Definition):
 
 
 class BackfillState(Choice):
+    """The last three are final."""
+
     PENDING = "PENDING"
     RUNNING = "RUNNING"
     SUCCEEDED = "SUCCEEDED"

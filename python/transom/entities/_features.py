@@ -67,6 +67,7 @@ class Feature(Definition, Shown):
 
     @property
     def is_registered(self) -> bool:
+        """Whether this is a copy that the registry returned."""
         return self.full_name is not None
 
     @functools.cached_property

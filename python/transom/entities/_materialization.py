@@ -21,6 +21,8 @@ class OfflineStoreConfig(Definition):
 
 
 class CronScheduleMode(Choice):
+    """Whether a schedule comes from the windows or from an expression."""
+
     DERIVED = "DERIVED"
     MANUAL = "MANUAL"
 
@@ -69,6 +71,8 @@ class MaterializedFeature(Shown):
 
 
 class RefreshStrategy(Choice):
+    """How much a run had to compute."""
+
     NO_REFRESH = "NO_REFRESH"
     INCREMENTAL = "INCREMENTAL"
     FULL = "FULL"

@@ -70,6 +70,8 @@ class StreamSource(DataSource):
 
 
 class ScalarDataType(Choice):
+    """The type of a request column."""
+
     INTEGER = "INTEGER"
     FLOAT = "FLOAT"
     BOOLEAN = "BOOLEAN"

@@ -125,6 +125,7 @@ class Stream:
 
     @property
     def full_name(self) -> str:
+        """The same as `name`."""
         return self.name
 
 

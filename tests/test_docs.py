@@ -1,0 +1,133 @@
+"""The manual's code runs, its links lead somewhere, and its reference is current."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+from manual import ROOT, blocks, run_page
+from processes import Child
+
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+# In this file with their servers, in test_spark.py and in test_pytest_plugin.py.
+RUN_APART = ["docs/online.md", "docs/team.md", "docs/spark.md", "docs/testing.md"]
+
+MATERIALIZED = "fe.materialize_features(features=features, offline_config=store)"
+SETUPS = {
+    "docs/backfill.md": MATERIALIZED,
+    "docs/notebooks.md": MATERIALIZED,
+    "docs/refreshing.md": MATERIALIZED,
+    "docs/features.md": """
+fe.write_table("main.shop.orders", orders.assign(cents=250), mode="overwrite")
+""",
+    # Only `transom serve` connects to the brokers.
+    "docs/kafka.md": """json_schema = {"type": "object", "properties": {"id": {"type": "integer"}}}""",
+    "docs/models.md": """
+import mlflow.sklearn
+from sklearn.ensemble import HistGradientBoostingClassifier
+mlflow.set_tracking_uri("sqlite:///mlflow.db")
+orders = pd.DataFrame({"user_id": "u1", "ts": days, "amount": 2.5})
+labels = orders.assign(fraud=[0, 1] * 10)
+fe.write_table("main.shop.paid", orders)
+paid = fe.create_feature(DeltaTableSource("main", "shop", "paid"), weekly, "main", "shop", ["user_id"], "ts", "paid")
+fe.create_online_store(name="shop")
+features, online = [paid], OnlineStoreConfig("main", "shop", "online", "shop")
+fe.materialize_features(features=features, offline_config=store, online_config=online)
+""",
+    "docs/serving.md": """
+fe.create_online_store(name="shop")
+online = OnlineStoreConfig("main", "shop", "online", "shop")
+fe.materialize_features(features=features, offline_config=store, online_config=online)
+request = RequestSource([FieldDefinition("amount", ScalarDataType.DOUBLE)])
+fe.sql("CREATE FUNCTION main.shop.half(x DOUBLE) RETURNS DOUBLE LANGUAGE PYTHON AS $$ return x / 2 $$")
+share = fe.create_feature(request, CustomUDF("main.shop.half", {"x": "amount"}), "main", "shop", name="share")
+""",
+    "docs/streaming-features.md": """
+types = {"user_id": {"type": "integer"}, "amount": {"type": "number"}, "kind": {"type": "string"}}
+schema = {"type": "object", "properties": types | {"event_time": {"type": "string", "format": "date-time"}}}
+landing = IngestionConfig(IngestionDestination("main.shop.landed"))
+schemas = DirectSchemas(SchemaConfig(schema))
+fe.create_stream(name="main.shop.purchases", schema_config=schemas, ingestion_config=landing)
+""",
+    "docs/views.md": """
+import sys, types
+fe.write_table("main.bronze.orders", orders.assign(product_id=1, quantity=2))
+fe.write_table("main.bronze.products", pd.DataFrame({"product_id": [1], "price": [3.0]}))
+monkeypatch.setitem(sys.modules, "shop.views", types.SimpleNamespace(scored=lambda orders, products: orders))
+""",
+}
+
+
+def test_every_page_of_the_manual_is_in_the_readmes_table():
+    assert [page for page in PAGES[1:] if f"({page})" not in (ROOT / "README.md").read_text()] == []
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page not in RUN_APART])
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    if page == "docs/models.md":
+        # MLflow keeps its store and its experiment for the whole process.
+        Child(run_page_in, page, tmp_path).result()
+    else:
+        run_page(page, SETUPS.get(page, ""), monkeypatch=monkeypatch)
+
+
+def run_page_in(page, folder):
+    os.chdir(folder)
+    run_page(page, SETUPS[page])
+
+
+def test_the_code_for_online_stores_runs(postgres, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    # The page's second store takes the place of its first.
+    addresses = {'name="shop", url="postgresql://transom@db.example.com/features"': f'name="b", url="{postgres.url()}"'}
+    fe = run_page("docs/online.md", addresses=addresses)["fe"]
+    assert [store.url for store in fe.list_online_stores()] == [postgres.url(), None]
+
+
+def test_the_code_for_a_team_runs(postgres, s3, tmp_path, monkeypatch):
+    for name, value in (s3.options | {"pgpassword": postgres.password, "tmpdir": str(tmp_path)}).items():
+        monkeypatch.setenv(name.upper(), value)
+    source = s3.new_url()
+    setup = f"s3.upload(Path(fe.table_location('main.shop.orders')), {source!r})"
+    addresses = {
+        "s3://acme-features/production": s3.new_url(),
+        "s3://acme-lake/shop/orders": source,
+        "postgresql://transom@db.example.com/features": postgres.url(schema="manual"),
+    }
+    assert (
+        run_page("docs/team.md", setup, addresses, s3=s3, Path=Path)["fe"].read_table("main.shop.orders").count() == 20
+    )
+
+
+def test_the_tutorial_runs_and_shows_its_pictures(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    shown = [output.data["text/html"] for output in outputs if "text/html" in output.get("data", {})]
+    lineage, before, after = (page for page in shown if page.startswith("<svg"))
+    assert "serving" in lineage and "stale 2013-02-11 to 2013-02-18" in before and "stale 2013" not in after
+    assert any("flights_7d: 0 would change" in output.get("data", {}).get("text/plain", "") for output in outputs)
+
+
+def test_the_api_reference_is_current():
+    made = subprocess.run([sys.executable, ROOT / "scripts/api_reference.py"], stdout=subprocess.PIPE, check=True)
+    assert made.stdout == (ROOT / "docs/api.md").read_bytes(), "run scripts/api_reference.py"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md", "docs/tutorial.ipynb"])
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([\w./-]*)(?:#([^)]+))?\)", (ROOT / page).read_text()):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
