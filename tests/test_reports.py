@@ -1,19 +1,25 @@
 """`status`, `lineage` and `preview_backfill`, and how things look in a notebook."""
 
+import dataclasses
 import fcntl
+import math
 import os
+import pickle
 import pty
 import random
 import struct
 import subprocess
 import sys
 import termios
+from collections import Counter
+from decimal import Decimal
 from xml.etree import ElementTree
 
 import faults
+import pyarrow as pa
 import pytest
 import stream_features as streams
-from processes import backfills_held
+from processes import backfills_held, kill, queued_worker, race, wait_until, workers
 from reference import Definition, Window
 from support import (
     DAY,
@@ -38,7 +44,7 @@ from support import (
     plain_rows,
 )
 
-from transom.entities import CronSchedule
+from transom.entities import CronSchedule, DeltaTableSource
 from transom.errors import InvalidParameterValue, PermissionDenied
 
 ODD = '<script>&"x'
@@ -71,6 +77,34 @@ def test_the_status_follows_a_correction_through_its_repair(corrected):
         assert "being backfilled: " in ws.fe.status()._repr_html_()
     ws.wait(started)
     assert (status_of(ws, SPEND).stale_ranges, status_of(ws, PEAK).stale_ranges) == ([], [between(day(10), day(12))])
+
+
+def test_the_status_shows_a_dead_backfill_until_it_is_made_good_and_writes_nothing(corrected):
+    ws = corrected
+    with backfills_held(ws.folder):
+        started = ws.backfill((day(10), day(12)), features=[SPEND], wait=False)
+        ws.backfill(features=[SPEND])
+        assert status_of(ws, SPEND).backfill == started
+        kill(queued_worker(ws.folder))
+        wait_until(lambda: not workers(ws.folder))
+    before = ws.files(), (ws.folder / "registry.db").read_bytes()
+    spend = wait_until(lambda: (it := status_of(ws, SPEND)).error and it)
+    assert started.operation_name in spend.error and "ended unexpectedly" in spend.error and spend.backfill is None
+    assert (ws.files(), (ws.folder / "registry.db").read_bytes()) == before
+    assert ws.status(started).state == "FAILED" and "ended unexpectedly" in status_of(ws, SPEND).error
+    assert status_of(ws, PEAK).error is None
+    ws.fe.refresh_features(features=[full_name(SPEND)], full=True)
+    assert status_of(ws, SPEND).error is None
+
+
+def _sees_a_scheduler(barrier, folder):
+    core = Workspace(folder).fe._core
+    barrier.wait()
+    return any(core.has_scheduler() for _ in range(20_000))
+
+
+def test_those_who_ask_for_a_scheduler_do_not_take_each_other_for_one(ws):
+    assert race(_sees_a_scheduler, [(ws.folder,)] * 3) == [False] * 3
 
 
 def test_a_broken_source_is_shown_with_its_retry_and_hides_no_other_feature(loaded):
@@ -127,6 +161,26 @@ def test_reports_show_only_what_the_caller_may_see(everything):
         preview(bob, (None, None), features=[SPEND])
 
 
+def test_a_preview_shows_stale_values_only_to_readers_of_the_offline_table(corrected):
+    corrected.fe.sql("GRANT USE CATALOG, USE SCHEMA, READ FEATURE ON CATALOG main TO bob")
+    corrected.fe.sql(f"GRANT SELECT ON TABLE {SOURCE} TO bob")
+    bob = Workspace(corrected.folder, principal="bob")
+    with pytest.raises(PermissionDenied, match=corrected.materialization(SPEND).table_name) as refusal:
+        preview(bob, (None, None), features=[SPEND])
+    corrected.fe.sql(str(refusal.value).rpartition("can run: ")[2])
+    assert preview(bob, (None, None), features=[SPEND]).features[0].changed == 8
+
+
+def test_a_lineage_with_a_loop_is_drawn(loaded, fe):
+    view = "CREATE OR REPLACE MATERIALIZED LAKE VIEW main.gold.v AS SELECT k, ts, {} AS x FROM {}"
+    fe.sql(view.format("x", SOURCE))
+    feature = loaded.create(SPEND, source=DeltaTableSource("main", "gold", "v"))
+    (made,) = fe.materialize_features(features=[feature], offline_config=offline_config())
+    fe.sql(view.format("spend", made.table_name))
+    boxes = ElementTree.fromstring(fe.lineage()._repr_html_()).findall("{*}rect")
+    assert len(fe.lineage().edges) == 3 and len(boxes) == 4 and len({box.get("x") for box in boxes}) == 3
+
+
 def test_an_empty_workspace_can_be_shown(fe):
     assert "0 features" in fe.status()._repr_html_() and "empty" in fe.lineage()._repr_html_()
 
@@ -177,6 +231,35 @@ def test_a_preview_tells_what_the_backfill_then_does(tmp_path, seed):
             assert told.largest_change == max(abs(old[it] - new[it]) for it in changed)
         else:
             assert told.largest_change is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "was", "becomes", "change"),
+    [
+        (pa.int64(), 2**62, 2**62 + 1, 1.0),
+        (pa.int64(), -(2**63), 2**63 - 1, 2.0**64),
+        (pa.decimal128(38, 2), Decimal(f"{'9' * 36}.00"), Decimal(f"{'9' * 36}.25"), 0.25),
+        (pa.float64(), 1.0, math.nan, None),
+    ],
+)
+def test_the_largest_change_is_exact(ws, kind, was, becomes, change):
+    ws.write([event("a", day(1), was)], x=kind)
+    ws.materialize(PEAK)
+    ws.write([event("a", day(1), becomes)], "overwrite", x=kind)
+    (told,) = preview(ws, (None, None)).features
+    assert (told.changed, told.largest_change) == (1, change)
+
+
+def test_a_sample_has_each_kind_of_change_and_can_be_copied(ws):
+    ws.write([*daily_events(range(25)), event("old", day(5), 1.0)])
+    ws.materialize(PEAK)
+    ws.write([*daily_events(range(25), scale=100.0), event("new", day(5), 1.0)], "overwrite")
+    found = preview(ws, (None, None))
+    sample = found.features[0].sample.to_arrow()
+    keys = Counter(sample["k"].to_pylist())
+    assert (keys["old"], keys["new"], len(sample)) == (3, 3, 10)
+    assert dataclasses.asdict(found)["features"][0]["sample"].to_arrow() == sample
+    assert pickle.loads(pickle.dumps(found)).features[0].sample.to_arrow() == sample
 
 
 def test_a_preview_of_nothing_is_empty_and_one_that_cannot_be_done_is_refused(loaded):

@@ -281,6 +281,20 @@ def test_a_port_in_use_is_an_error_that_names_it(server):
     assert str(server.port) in transom(server.ws, "serve", "--port", str(server.port), status=1)
 
 
+def test_a_scheduler_is_seen_while_any_server_lives(tmp_path):
+    with serving(tmp_path / "workspace") as first:
+        ws = first.ws
+        assert ws.fe.status().scheduler_is_alive
+        with subprocess.Popen(command(ws, "serve", "--port", "0"), stdout=subprocess.PIPE, text=True) as process:
+            try:
+                Server(ws, process, first.token)
+                first.process.kill(), first.process.wait()
+                wait_until(lambda: ws.fe.status().scheduler_is_alive)
+            finally:
+                process.kill()
+        assert not ws.fe.status().scheduler_is_alive
+
+
 def test_a_server_runs_the_triggers_and_stops_cleanly(tmp_path, store_url, caplog):
     with serving(tmp_path / "workspace", store_url) as server:
         ws = server.ws

@@ -64,6 +64,9 @@ class DataFrame:
     def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
         return self._frame.__arrow_c_stream__(requested_schema)
 
+    def __reduce__(self) -> tuple[type["DataFrame"], tuple["pyarrow.Table"]]:
+        return DataFrame, (self.to_arrow(),)
+
     def to_arrow(self) -> "pyarrow.Table":
         """The rows as a PyArrow table, without a copy."""
         import pyarrow

@@ -54,10 +54,10 @@ impl Turn {
         }
     }
 
-    /// A hold on a folder that others may have too, and that keeps anyone from taking its turn.
-    pub fn share_folder(folder: &Location) -> Result<Self> {
-        let file = File::open(folder.local_twin()?)?;
-        Ok(file.lock_shared().map(|()| Self(file))?)
+    /// Whether anyone has the turn at a folder. Those who ask at once do not take each other for a holder.
+    pub fn is_folder_taken(folder: &Location) -> bool {
+        let asker = folder.local_twin().ok().and_then(|folder| File::open(folder).ok()).map(Self);
+        asker.is_some_and(|asker| matches!(asker.0.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     fn take_on(file: File) -> Result<Option<Self>> {

@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, DynComparator, RecordBatch, UInt32Array, make_comparator};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, DynComparator, Float64Array, RecordBatch, UInt32Array, make_comparator,
+};
+use arrow::compute::kernels::numeric::sub;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{SortOptions, cast, concat_batches, filter_record_batch, is_not_null, take};
-use arrow::datatypes::{DataType, Field, Float64Type, Schema, SchemaRef};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Float64Type, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use serde::Serialize;
 
@@ -34,9 +37,16 @@ pub struct Difference {
     appeared: u64,
     vanished: u64,
     largest_change: Option<f64>,
-    /// The keys, the time and both values of the largest changes, each with its size.
+    /// The largest of the values that change, of those that appear and of those that vanish.
     #[serde(skip)]
-    samples: Vec<(f64, RecordBatch)>,
+    samples: [Vec<Sample>; 3],
+}
+
+struct Sample {
+    /// Infinite for a change from or to what is not a finite number.
+    size: f64,
+    /// The keys, the time and both values.
+    row: RecordBatch,
 }
 
 /// The rows before and after, side by side.
@@ -87,7 +97,7 @@ pub fn preview_backfill(
         }
     }
     let with_sample = |(mut difference, &column): (Difference, _)| {
-        let batches = difference.samples.drain(..).map(|(_, row)| row).collect();
+        let batches = difference.take_sample();
         (difference, Frame { schema: sample_schema(&schema, place_count, column), batches })
     };
     Ok(differences.into_iter().zip(&columns).map(with_sample).collect())
@@ -176,33 +186,53 @@ impl Difference {
             (comparator(&before, &after)?, comparator(&before, &blanks)?, comparator(&after, &blanks)?);
         let is_empty =
             |values: &ArrayRef, to_blank: &DynComparator, row| values.is_null(row) || to_blank(row, row).is_eq();
-        let numbers = |values: &ArrayRef| values.data_type().is_numeric().then(|| cast(values, &DataType::Float64));
-        let numbers = numbers(&before).transpose()?.zip(numbers(&after).transpose()?);
-        let size_at = |row: usize| {
-            let (before, after) =
-                numbers.as_ref().filter(|(before, after)| before.is_valid(row) && after.is_valid(row))?;
-            let [before, after] = [before, after].map(|values| values.as_primitive::<Float64Type>().value(row));
-            Some((after - before).abs()).filter(|size| size.is_finite())
-        };
-        let mut sizes = Vec::new();
+        let distances = distances(&before, &after)?;
+        let mut found: [Vec<(f64, u32)>; 3] = Default::default();
         for row in (0..before.len()).filter(|&row| compare(row, row).is_ne()) {
-            match (is_empty(&before, &before_is_blank, row), is_empty(&after, &after_is_blank, row)) {
-                (false, false) => self.changed += 1,
-                (true, false) => self.appeared += 1,
-                (false, true) => self.vanished += 1,
+            let (count, kind) = match (is_empty(&before, &before_is_blank, row), is_empty(&after, &after_is_blank, row))
+            {
+                (false, false) => (&mut self.changed, 0),
+                (true, false) => (&mut self.appeared, 1),
+                (false, true) => (&mut self.vanished, 2),
                 (true, true) => continue,
+            };
+            *count += 1;
+            let size = distances.is_valid(row).then(|| distances.value(row).abs()).filter(|size| size.is_finite());
+            self.largest_change = self.largest_change.into_iter().chain(size).reduce(f64::max);
+            found[kind].push((size.unwrap_or(f64::INFINITY), row as u32));
+        }
+        for (samples, mut found) in self.samples.iter_mut().zip(found) {
+            found.sort_by(|a, b| b.0.total_cmp(&a.0));
+            for (size, row) in found.into_iter().take(SAMPLE_ROWS) {
+                let cells =
+                    paired.places.iter().chain(&values).map(|column| take(column, &UInt32Array::from(vec![row]), None));
+                samples.push(Sample { size, row: batch_of(schema, cells.collect::<Result<_, _>>()?, 1)? });
             }
-            self.largest_change = self.largest_change.into_iter().chain(size_at(row)).reduce(f64::max);
-            sizes.push((size_at(row).unwrap_or(0.0), row as u32));
+            samples.sort_by(|a, b| b.size.total_cmp(&a.size));
+            samples.truncate(SAMPLE_ROWS);
         }
-        sizes.sort_by(|a, b| b.0.total_cmp(&a.0));
-        for (size, row) in sizes.into_iter().take(SAMPLE_ROWS) {
-            let cells =
-                paired.places.iter().chain(&values).map(|column| take(column, &UInt32Array::from(vec![row]), None));
-            self.samples.push((size, batch_of(schema, cells.collect::<Result<_, _>>()?, 1)?));
-        }
-        self.samples.sort_by(|a, b| b.0.total_cmp(&a.0));
-        self.samples.truncate(SAMPLE_ROWS);
         Ok(())
     }
+
+    /// The three kinds take turns, so that many of one do not hide another.
+    fn take_sample(&mut self) -> Vec<RecordBatch> {
+        let by_kind = std::mem::take(&mut self.samples).into_iter();
+        let mut ranked: Vec<(usize, Sample)> = by_kind.flat_map(|samples| samples.into_iter().enumerate()).collect();
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.truncate(SAMPLE_ROWS);
+        ranked.sort_by(|(_, a), (_, b)| b.size.total_cmp(&a.size));
+        ranked.into_iter().map(|(_, sample)| sample.row).collect()
+    }
+}
+
+/// After less before, and null unless both are numbers. Exact numbers are rounded only after the subtraction.
+fn distances(before: &ArrayRef, after: &ArrayRef) -> Result<Float64Array> {
+    let wide = match before.data_type() {
+        DataType::Decimal128(_, scale) => DataType::Decimal256(DECIMAL128_MAX_PRECISION, *scale),
+        kind if kind.is_integer() => DataType::Decimal256(DECIMAL128_MAX_PRECISION, 0),
+        kind if kind.is_numeric() => DataType::Float64,
+        _ => return Ok(Float64Array::new_null(before.len())),
+    };
+    let distances = sub(&cast(after, &wide)?, &cast(before, &wide)?)?;
+    Ok(cast(&distances, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
 }

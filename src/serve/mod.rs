@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use metrics::Metrics;
 
+use crate::delta::Turn;
 use crate::error::{Error, Result, without_panics};
 use crate::job::Job;
 use crate::log;
@@ -48,11 +49,12 @@ pub fn serve(
         .max_blocking_threads(16)
         .enable_all()
         .build()?;
-    let _alive = workspace.announce_scheduler()?;
+    let announcement = workspace.announce_scheduler();
     let server = Arc::new(Server { workspace, metrics: Metrics::default(), streams: Default::default() });
     on_ready(listener.local_addr()?);
     let served = std::thread::scope(|scope| {
         let served = spawn(scope, || server.run_triggers(job))
+            .and_then(|()| spawn(scope, || server.stay_announced(announcement, job)))
             .and_then(|()| spawn(scope, || kafka::run_streams(&server.workspace, &server.streams, job)))
             .and_then(|()| runtime.block_on(answer_until_stopped(listener, server.clone(), job.clone())));
         job.stop();
@@ -79,6 +81,14 @@ async fn answer_until_stopped(listener: TcpListener, server: Arc<Server>, job: J
 }
 
 impl Server {
+    /// Takes over when the scheduler that was announced ends.
+    fn stay_announced(&self, mut announcement: Option<Turn>, job: &Job) {
+        while job.check().is_ok() {
+            announcement = announcement.or_else(|| self.workspace.announce_scheduler());
+            pause(STOP_CHECK, job);
+        }
+    }
+
     fn run_triggers(&self, job: &Job) {
         while job.check().is_ok() {
             match without_panics(|| self.workspace.run_pending(&job.at(real_now()))) {

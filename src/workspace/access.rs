@@ -205,7 +205,7 @@ impl<'a> Access<'a> {
         feature.upstream().iter().try_for_each(|input| self.need_definition(input))
     }
 
-    /// The tables and functions that its values come from. An offline table only repeats those, so it needs nothing.
+    /// The tables and functions that its values come from.
     fn need_inputs(&self, feature: &Feature) -> Result<()> {
         match feature.meaning()? {
             Meaning::Table(definition) => self.check(Action::ReadSource(&definition.rows.source))?,

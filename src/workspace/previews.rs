@@ -17,6 +17,8 @@ impl Workspace {
         let (features, materializations) = self.registry.read(|session| backfillable(session, &request.features))?;
         self.authorize(Action::Compute(&features.iter().map(|it| it.feature.clone()).collect::<Vec<_>>()))?;
         let (tables, mut previews) = (tables_of(&materializations), Vec::new());
+        // Stale values come from rows that the source no longer has, so reading the source is not enough.
+        tables.iter().try_for_each(|table| self.authorize(Action::Read(table)))?;
         for name in &tables {
             let members = materializations.iter().filter(|it| it.table == *name).map(|it| it.feature.clone());
             let members: Vec<FullName> = members.collect();

@@ -105,13 +105,13 @@ impl Workspace {
         Ok(is_triggered || self.outlets(&table.record.name)?.iter().any(is_behind))
     }
 
-    /// Tells others, for as long as the result lives, that the triggers are being run.
-    pub fn announce_scheduler(&self) -> Result<Turn> {
-        Turn::share_folder(&self.folder)
+    /// Tells others, for as long as the result lives, that the triggers are being run. One scheduler at a time does.
+    pub fn announce_scheduler(&self) -> Option<Turn> {
+        Turn::take_folder(&self.folder).ok().flatten()
     }
 
     pub fn has_scheduler(&self) -> bool {
-        Turn::take_folder(&self.folder).is_err()
+        Turn::is_folder_taken(&self.folder)
     }
 }
 

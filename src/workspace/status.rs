@@ -6,13 +6,13 @@ use serde::Serialize;
 
 use super::Workspace;
 use super::access::Action;
-use crate::backfill::as_ranges;
+use crate::backfill::{Liveness, as_ranges};
 use crate::columns::find_column;
 use crate::definition::{BackfillRange, BackfillStatus, Feature, FullName, Trigger, next_firing};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::materialize::{Standing, Summary, TableState, assess};
-use crate::registry::{Materialization, TableKind};
+use crate::registry::{Materialization, Operation, Revocation, TableKind};
 use crate::time::{CALENDAR, Micros, in_calendar};
 
 #[derive(Serialize)]
@@ -47,18 +47,19 @@ struct TableStatus {
     error: Option<String>,
 }
 
+enum Backfill {
+    InProgress(BackfillStatus),
+    Failed(String),
+}
+
 impl Workspace {
     /// Of the features that the caller may see. One that is broken says so, and hides no other.
     pub fn status(&self, job: &Job) -> Result<Status> {
-        let (features, active) = self.registry.read(|session| {
+        let features = self.registry.read(|session| {
             let features =
                 session.features()?.into_iter().filter_map(|it| it.feature.full_name.clone().zip(Some(it.feature)));
-            let access = self.access(session)?;
-            let features = access.filter(features.collect(), |(name, _)| Action::GetFeature(name))?;
-            Ok((features, access.filter(session.active_operations()?, |operation| Action::SeeBackfill(operation))?))
+            self.access(session)?.filter(features.collect(), |(name, _)| Action::GetFeature(name))
         })?;
-        let mut active = active.into_iter().map(|operation| self.status_of(operation)).collect::<Result<Vec<_>>>()?;
-        active.retain(|status| !status.state.is_final());
         let records = self.registry.read(|session| session.materializations())?;
         let records: Vec<_> =
             records.into_iter().filter(|it| features.iter().any(|(name, _)| *name == it.feature)).collect();
@@ -75,6 +76,14 @@ impl Workspace {
                 });
                 let (standing, stores) =
                     (table.standings.get(name.object()), described.iter().filter(|it| it.feature_name == name));
+                let (backfill, failure) = match self.latest_backfill(&name)? {
+                    Some(Backfill::InProgress(backfill)) => (Some(backfill), None),
+                    // Once nothing is stale, its failure is of no consequence.
+                    Some(Backfill::Failed(cause)) if standing.is_none_or(|it| !it.repair.is_empty()) => {
+                        (None, Some(cause))
+                    }
+                    _ => (None, None),
+                };
                 status = FeatureStatus {
                     offline_table: record.offline.as_ref().map(|_| record.table.clone()),
                     online_store: record.online.as_ref().map(|online| online.config.online_store_name.clone()),
@@ -83,9 +92,13 @@ impl Workspace {
                     materialized_through: stores.clone().filter_map(|store| store.materialized_through).max(),
                     stale_ranges: standing.map(|standing| as_ranges(&standing.repair)),
                     frozen_before: standing.and_then(|standing| standing.frozen_before).map(in_calendar),
-                    backfill: active.iter().find(|backfill| backfill.feature_full_names.contains(&name)).cloned(),
+                    backfill,
                     next_run: table.next_run,
-                    error: stores.clone().find_map(|store| store.last_error.clone()).or(table.error.clone()),
+                    error: stores
+                        .clone()
+                        .find_map(|store| store.last_error.clone())
+                        .or(table.error.clone())
+                        .or(failure),
                     ..status
                 };
             }
@@ -93,6 +106,32 @@ impl Workspace {
         }
         job.check()?;
         Ok(Status { now: job.now(), scheduler_is_alive: self.has_scheduler(), features: statuses })
+    }
+
+    /// Unlike `get_backfill`, it does not end an operation whose worker is lost, since that writes to its tables.
+    fn latest_backfill(&self, feature: &FullName) -> Result<Option<Backfill>> {
+        let latest = self.registry.read(|session| {
+            // One without ranges does nothing, and may be started while another runs.
+            let latest = session.operations(Some(feature))?.into_iter().find(|it| !it.ranges.is_empty());
+            Ok(self.access(session)?.filter(Vec::from_iter(latest), |it| Action::SeeBackfill(it))?.pop())
+        })?;
+        let Some(Operation { id, status, revocation, .. }) = latest else { return Ok(None) };
+        let failed = |cause: &str| Backfill::Failed(format!("backfill `{}`: {cause}", status.operation_name));
+        Ok(match revocation {
+            _ if status.state.is_final() => status.error.as_deref().map(failed),
+            Some(Revocation::Cancelled) => None,
+            Some(Revocation::Lost { reason }) => Some(failed(&reason)),
+            None => match self.lease(&id).liveness()? {
+                Liveness::Alive { percent } => {
+                    Some(Backfill::InProgress(BackfillStatus { percent_complete: percent, ..status }))
+                }
+                // A worker that has just finished has no lease either.
+                Liveness::Lost { .. } if self.registry.read(|it| it.operation(&id))?.status.state.is_final() => {
+                    return self.latest_backfill(feature);
+                }
+                Liveness::Lost { reason } => Some(failed(&reason)),
+            },
+        })
     }
 
     fn fill(&self, status: &mut TableStatus, record: &Materialization, feature: &Feature, job: &Job) -> Result<()> {

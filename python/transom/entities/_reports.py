@@ -17,6 +17,7 @@ class FeatureStatus:
 
     `stale_ranges` are the source times that `plan_backfill` would give, or `None` where that cannot be told: without an
     offline table, on a stream, or without the privilege to read the source. `backfill` is the one in progress.
+    `error` is why its runs fail or, until nothing is stale, why its last backfill did.
     """
 
     feature_name: str
@@ -124,7 +125,8 @@ class FeaturePreview:
     """What a backfill would do to one feature's stored values.
 
     A value appears if it was that of an empty window, and vanishes if it becomes that. `largest_change` is the
-    greatest finite difference between two numbers. `sample` has the 10 largest changes, with null for an absent row.
+    greatest finite difference between two numbers. `sample` has up to 10 rows: the largest that change, appear and
+    vanish, in equal parts, with null for an absent row.
     """
 
     feature_name: str
