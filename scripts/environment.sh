@@ -12,4 +12,9 @@ use_environment() {
     [ -x "$VIRTUAL_ENV/bin/python" ] || uv venv --quiet --clear --python '>=3.10' "$VIRTUAL_ENV"
     export PATH="$VIRTUAL_ENV/bin:$PATH"
     uv pip install --quiet --group dev
+    # Cargo goes by file times, and would take another clone's later build for this one's.
+    if [ "$(cat "$VIRTUAL_ENV/checkout" 2>/dev/null)" != "$PWD" ]; then
+        touch src/lib.rs
+        echo "$PWD" >"$VIRTUAL_ENV/checkout"
+    fi
 }

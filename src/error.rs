@@ -19,6 +19,9 @@ pub enum Error {
     /// Storage gave no answer, which says nothing of what it holds.
     #[error("{0}")]
     Unavailable(String),
+    /// What a newer Transom stored. It is not damaged, and must not be replaced.
+    #[error("{0}")]
+    TooNew(String),
     #[error("{0}")]
     Timeout(String),
     #[error("the operation was interrupted")]
@@ -73,6 +76,7 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
                 | Error::PermissionDenied(cause)
                 | Error::Failed(cause)
                 | Error::Unavailable(cause)
+                | Error::TooNew(cause)
                 | Error::Timeout(cause) => *cause = format!("{}: {cause}", subject()),
                 Error::Interrupted => {}
             }
@@ -81,9 +85,12 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     }
 }
 
-/// `None` if what was looked for is gone or cannot be used. An outage stays an error, and is never taken for that.
+/// `None` if what was looked for is gone or cannot be used. An outage or a newer format is never taken for that.
 pub(crate) fn unless_gone<T>(found: Result<T>) -> Result<Option<T>> {
-    found.map(Some).or_else(|error| if error.is_passing() { Err(error) } else { Ok(None) })
+    match found {
+        Err(error) if error.is_passing() || matches!(error, Error::TooNew(_)) => Err(error),
+        found => Ok(found.ok()),
+    }
 }
 
 /// Turns a panic in `work` into an error, so that it reaches neither Python nor a backfill's status as a crash.

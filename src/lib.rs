@@ -33,6 +33,7 @@ mod storage;
 pub mod stream;
 mod time;
 mod training;
+mod waiting;
 pub mod window;
 mod workspace;
 

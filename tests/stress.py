@@ -85,7 +85,7 @@ class Actor:
         status = fe.backfill_features(features=names, backfill_ranges=fe.plan_backfill(features=names))
         if self.rng.random() < 0.25:
             sleep(self.rng.uniform(0, 0.3))
-            self.note("cancelled", fe.cancel_backfill(backfill=status).state.name)
+            self.note("cancelled", fe.cancel_backfill(backfill=status))
         self.ws.wait(status)
 
     def read(self):
@@ -179,6 +179,8 @@ class Site:
         raised = {(row["k"], row["ts"]): row["x"] for row in ws.rows if row["x"] < APPENDED}
         for key, time, first in (row.values() for row in daily_events(range(LAST_DAY + 1))):
             assert done[key, time] <= raised[key, time] - first <= tried[key, time]
+
+        assert all(ws.status(told).state == told.state for _, told in self.noted("cancelled"))
 
         # With no repair by hand, the plan covers all that is wrong.
         ws.refresh()

@@ -1,6 +1,7 @@
 """Builders and comparisons that the tests share. Times are integer microseconds, as in `reference`."""
 
 import math
+import os
 import struct
 import tempfile
 from contextlib import contextmanager
@@ -49,6 +50,12 @@ def utc(*parts):
 def day(n):
     """`n` days into 2024."""
     return utc(2024, 1, 1) + round(n * DAY)
+
+
+def age(files, days):
+    then = (datetime.now() - timedelta(days=days)).timestamp()
+    for file in files:
+        os.utime(file, (then, then))
 
 
 def event(key, time, value):

@@ -8,11 +8,13 @@ import os
 import shutil
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 import faults
 import pytest
 import stream_features as streams
 from conftest import OnlineWorkspace
+from deltalake import DeltaTable
 from processes import wait_until, workers
 from reference import Definition, Source, Window
 from support import (
@@ -23,6 +25,7 @@ from support import (
     SCHEMA,
     SOURCE,
     SPEND,
+    age,
     daily_events,
     day,
     event,
@@ -157,6 +160,16 @@ class Refresh(Materialize):
         assert self.check(ws)
 
 
+class CleanUp(Refresh):
+    """Its commit is the tenth, after which old files and log entries are removed."""
+
+    def prepare(self, ws):
+        super().prepare(ws)
+        while DeltaTable(ws.offline_location()).version() < 9:
+            ws.refresh(full=True)
+        age(Path(ws.offline_location()).rglob("*"), 40)
+
+
 class FullRefresh(Refresh):
     @property
     def new(self):
@@ -238,16 +251,18 @@ class DeleteTable(DeleteFeature):
 
 
 class RefreshViews(Scenario):
+    """The views' names are not in the order of their refreshes."""
+
     def prepare(self, ws):
         ws.fe.sql(f"CREATE MATERIALIZED LAKE VIEW main.v.rows AS SELECT k, x FROM {SOURCE} WHERE x > 0")
-        ws.fe.sql("CREATE MATERIALIZED LAKE VIEW main.v.sums AS SELECT k, sum(x) AS x FROM main.v.rows GROUP BY k")
+        ws.fe.sql("CREATE MATERIALIZED LAKE VIEW main.v.by_key AS SELECT k, sum(x) AS x FROM main.v.rows GROUP BY k")
         ws.write(AFTER, "append")
 
     def run(self, ws):
         ws.fe.refresh_lake_views()
 
     def check(self, ws):
-        rows, sums = (ws.fe.read_table(f"main.v.{name}").to_arrow().to_pylist() for name in ("rows", "sums"))
+        rows, sums = (ws.fe.read_table(f"main.v.{name}").to_arrow().to_pylist() for name in ("rows", "by_key"))
         old, new = ([(r["k"], r["x"]) for r in source if r["x"] > 0] for source in (BEFORE, BEFORE + AFTER))
         assert sorted((row["k"], row["x"]) for row in rows) in (sorted(old), sorted(new))
         old_sums, new_sums = ({k: sum(x for key, x in it if key == k) for k, _ in it} for it in (old, new))
@@ -264,19 +279,36 @@ class Ingest(Scenario):
         streams.create_stream(ws.fe, deduplication_columns=["key.k", "value.ts"])
         feature = ws.fe.register_feature(feature=streams.on_stream(self.feature), **SCHEMA)
         ws.fe.materialize_features(features=[feature], online_config=ws.config)
+        self.push_first(ws)
+
+    def push_first(self, ws):
         streams.push(ws.fe, self.first)
 
     def run(self, ws):
         streams.push(ws.fe, self.more)
 
     def check(self, ws):
-        old, new = self.first, daily_events(range(10))
+        old, new = self.first, self.first + daily_events([8, 9])
         count = ws.fe.read_table(streams.INGESTION_TABLE).count()
         assert count in (len(old), len(new))
         served = ws.look_up([{"k": "a"}], self.feature)[0]["recent"]
         old_value, new_value = (Source(rows).value(self.feature, ("a",), self.now) for rows in (old, new))
         assert served == old_value or (served == new_value and count == len(new))
         return served == new_value
+
+
+class Compact(Ingest):
+    """Its file is one too many, so that all are joined."""
+
+    first = daily_events(range(8), keys="abcd")
+
+    def push_first(self, ws):
+        for row in self.first:
+            streams.push(ws.fe, [row])
+
+    def check_done(self, ws):
+        super().check_done(ws)
+        assert len(DeltaTable(ws.fe.table_location(streams.INGESTION_TABLE)).file_uris()) == 1
 
 
 def attempt(scenario, folder, trace, action=None, **when):
@@ -320,12 +352,14 @@ SCENARIOS = [
     Materialize,
     OnlineOnly,
     Refresh,
+    CleanUp,
     FullRefresh,
     Backfill,
     DeleteFeature,
     DeleteTable,
     RefreshViews,
     Ingest,
+    Compact,
 ]
 
 
@@ -356,12 +390,22 @@ def test_a_fault_leaves_old_or_new_values_and_a_second_run_mends_it(storeless, t
         fired += bool(faults.fired(trace))
         is_done = scenario.check(ws)
         # The scheduler reports failures in its log.
-        assert is_done or not has_succeeded or kind is Refresh
+        assert is_done or not has_succeeded or kind in (Refresh, CleanUp)
         scenario.run(ws)
         scenario.check_done(ws)
         shutil.rmtree(ws.folder)
     # A client that waits for a worker looks more or less often, so its last points may not come.
     assert fired > len(points) / 2
+
+
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_view_whose_sources_cannot_be_told_is_not_refreshed_out_of_order(ws, tmp_path, at):
+    scenario = RefreshViews()
+    ws.write(BEFORE)
+    scenario.prepare(ws)
+    with faults.planned(tmp_path / "trace", "error", at=at, only="read_log"), pytest.raises(TransomError):
+        ws.fe.refresh_lake_views()
+    assert not scenario.check(ws)
 
 
 def test_a_deletion_that_was_cut_short_spares_what_is_used_again(embedded, tmp_path):

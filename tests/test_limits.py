@@ -90,6 +90,14 @@ def wide(columns):
     return counted(f"SELECT {', '.join('*' * stars + '1' * ones)} FROM (SELECT {', '.join('1' * 1000)})")
 
 
+def stored(wrapped):
+    def attempt(ws, depth):
+        ws.fe.sql(f"CREATE OR REPLACE TABLE main.shop.deep AS {steps(depth, f'SELECT {wrapped} AS a FROM {{t}}')}")
+        assert ws.fe.read_table("main.shop.deep").count() == 1
+
+    return attempt
+
+
 # What is tried at a size, the limit, and a part of the refusal.
 LIMITS = {
     "SQL bytes": (query(lambda n: "SELECT 1".ljust(n)), 1 << 20, "1048576"),
@@ -99,6 +107,8 @@ LIMITS = {
     "operands": (query(lambda n: f"SELECT {' * '.join('1' * n)}"), 200, "200 deep"),
     "columns": (query(wide), 100_000, "100000"),
     "nested values": (query(lambda n: counted(steps(n, "SELECT array(a) AS a FROM {t}"))), 200, "200 deep"),
+    "stored structs": (stored("named_struct('a', a)"), 41, "nests too deeply"),
+    "stored arrays": (stored("array(a)"), 124, "nests too deeply"),
     "name": (lambda ws, n: ws.fe.write_table(f"main.s.{'é' * n}", frame([])), 255, "255"),
     "prefix": (lambda _, n: OfflineStoreConfig(**SCHEMA, table_name_prefix="p" * n), 200, "200"),
     "description": (lambda ws, n: ws.create(replace(SPEND, name=f"f{n}"), description="é" * n), 65_536, "65536"),

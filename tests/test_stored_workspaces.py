@@ -1,7 +1,9 @@
 """What an earlier version stored opens whole, and can be worked on."""
 
 import json
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -119,3 +121,16 @@ def test_tables_from_a_newer_version_are_refused_untouched(old):
     assert {
         path: path.read_bytes() for path in old.folder.glob("tables/**/*") if path.suffix in (".json", ".parquet")
     } == before
+
+
+@pytest.mark.parametrize("old", ARCHIVES[-1:], indirect=True)
+def test_a_publication_from_a_newer_version_is_not_replaced(old):
+    files = [path for path in old.folder.glob("online/*/*.db") if not path.stem.endswith("-state")]
+    for path in files:
+        with closing(sqlite3.connect(path)) as store, store:
+            store.execute("UPDATE publication SET header = json_set(header, '$.format', 99)")
+    before = [path.read_bytes() for path in files]
+    old.clock.now = day(35)
+    with raises_naming(OperationFailed, "newer Transom", "online values are behind"):
+        old.fe.refresh_features(features=[full_name(SPEND)])
+    assert files and [path.read_bytes() for path in files] == before

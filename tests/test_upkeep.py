@@ -1,10 +1,8 @@
 """Offline tables tidy themselves. Files age by the machine's clock, whatever the client's says."""
 
-import os
 import random
 import shutil
 import sqlite3
-import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,15 +10,9 @@ import pytest
 from deltalake import DeltaTable
 from handmade_delta import HandmadeTable, field
 from processes import Child
-from support import DAY, LIFETIME, MINUTE, SPEND, assert_close
+from support import DAY, LIFETIME, MINUTE, SPEND, age, assert_close
 
 from transom.entities import CronSchedule
-
-
-def age(files, days):
-    then = time.time() - days * 86_400
-    for file in files:
-        os.utime(file, (then, then))
 
 
 class Offline:

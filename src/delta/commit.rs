@@ -12,9 +12,10 @@ use super::checkpoint::checkpoint;
 use super::feed::check_feed_names;
 use super::properties::{CHANGE_DATA_FEED, is_on, new_protocol};
 use super::table::{LOG_FOLDER, log_entry};
-use super::{DataFile, NewFile, Table};
+use super::upkeep::check_still_new;
+use super::{DataFile, NewFile, Table, parse_schema};
 use crate::columns::schema_json;
-use crate::error::{Context, Result, without_panics};
+use crate::error::{Context, Result, refuse, without_panics};
 use crate::log;
 use crate::storage::{Created, Location};
 use crate::time::real_now;
@@ -47,6 +48,7 @@ impl Change<'_> {
         let version = base.map_or(0, |base| base.version() + 1);
         let entry: String = self.actions(base)?.iter().map(|action| format!("{action}\n")).collect();
         let subject = || format!("committing to {folder}");
+        check_still_new(self.add.iter().chain(&*self.feed).chain(&*self.attached), base).context(subject)?;
         let created = put_entry(folder, version, &entry).context(subject)?;
         if matches!(created, Created::Taken) {
             return Ok(false);
@@ -114,7 +116,14 @@ impl Change<'_> {
                 "partitionColumns": [], "configuration": {}, "createdTime": millis}),
         };
         if let Some(fields) = self.fields {
-            metadata["schemaString"] = schema_json(fields).to_string().into();
+            let schema = schema_json(fields).to_string();
+            // A schema that cannot be read back would close every version of the table.
+            if parse_schema(&schema).is_err() {
+                refuse!(
+                    "a column nests too deeply for a Delta table, which takes 41 structs or 124 arrays; flatten it"
+                );
+            }
+            metadata["schemaString"] = schema.into();
         }
         if let Some(columns) = self.partition_columns {
             metadata["partitionColumns"] = json!(columns);

@@ -26,7 +26,7 @@ pub fn parse_record<T: DeserializeOwned>(record: &str, newest: u32, holder: impl
         format: u32,
     }
     if serde_json::from_str::<Versioned>(record)?.format > newest {
-        return Err(Error::Failed(format!("{holder} was written by a newer Transom; upgrade to use it")));
+        return Err(Error::TooNew(format!("{holder} was written by a newer Transom; upgrade to use it")));
     }
     Ok(serde_json::from_str(record)?)
 }

@@ -5,21 +5,25 @@ use std::time::Duration;
 
 use deltalake::protocol::checkpoints::cleanup_expired_logs_for;
 
-use super::Table;
 use super::changes::actions_of;
 use super::feed::FEED_FOLDER;
-use super::table::{LOG_FOLDER, log_store};
-use crate::error::Result;
+use super::table::{LOG_FOLDER, log_entry, log_store};
+use super::{NewFile, Table};
+use crate::error::{Error, Result};
+use crate::runtime::parallel;
 use crate::storage::{Location, Network};
-use crate::time::real_now;
+use crate::time::{Micros, real_now};
 
 const DAY: Duration = Duration::from_secs(86_400);
+const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
+/// By how much a writer's clock may be behind that of the storage.
+const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
 impl Table {
     /// Removes old log entries, and the data files that were replaced long ago or never committed.
     pub fn clean_up(&self) -> Result<()> {
         let properties = self.snapshot.table_properties();
-        let file_retention = properties.deleted_file_retention_duration.unwrap_or(7 * DAY);
+        let file_retention = self.file_retention();
         self.vacuum(file_retention)?;
         // The log must go on telling which files were replaced lately.
         let log_retention = properties.log_retention_duration.unwrap_or(30 * DAY).max(file_retention);
@@ -40,9 +44,9 @@ impl Table {
     /// Removes the files that commits older than the retention replaced. [`Self::clean_up`] would keep them for a day,
     /// since it does not tell them from those of a running job.
     pub(super) fn remove_replaced_files(&self) -> Result<()> {
-        let retention = self.snapshot.table_properties().deleted_file_retention_duration.unwrap_or(7 * DAY);
+        let retention = self.file_retention();
         let live: HashSet<&str> = self.files()?.iter().map(|file| file.path.as_str()).collect();
-        let old = old_data_files(&self.folder, retention, |name| live.contains(name));
+        let old = old_data_files(&self.folder, retention, real_now(), |name| live.contains(name));
         for (version, _) in self.commit_ages()?.filter(|(_, age)| *age > retention) {
             // A file that had a deletion vector put on it is in use under the same name for longer.
             let actions = actions_of(self, version)?;
@@ -57,6 +61,10 @@ impl Table {
         Ok(())
     }
 
+    fn file_retention(&self) -> Duration {
+        self.snapshot.table_properties().deleted_file_retention_duration.unwrap_or(DEFAULT_RETENTION)
+    }
+
     /// Whether its user has said how long to keep old versions.
     pub fn has_retention(&self) -> bool {
         self.snapshot.table_properties().deleted_file_retention_duration.is_some()
@@ -64,9 +72,13 @@ impl Table {
 
     fn vacuum(&self, retention: Duration) -> Result<()> {
         let live: HashSet<&str> = self.files()?.iter().map(|file| file.path.as_str()).collect();
+        // No later commit can name a file that was too old when this one was made, however long anyone is paused.
+        let Some(committed) = log_entry(&self.folder, self.version()).stat()?.map(|it| it.modified()) else {
+            return Ok(());
+        };
         // Whatever the retention, a young file may belong to a job that has yet to commit.
-        let mut unused = old_data_files(&self.folder, retention.max(DAY), |name| live.contains(name));
-        let old_feed = old_data_files(&self.folder.join(FEED_FOLDER), retention.max(DAY), |_| false);
+        let mut unused = old_data_files(&self.folder, retention.max(DAY), committed, |name| live.contains(name));
+        let old_feed = old_data_files(&self.folder.join(FEED_FOLDER), retention.max(DAY), committed, |_| false);
         unused.extend(old_feed.iter().map(|name| format!("{FEED_FOLDER}/{name}")));
         for (version, _) in self.commit_ages()?.take_while(|(_, age)| *age < retention) {
             if unused.is_empty() {
@@ -81,12 +93,32 @@ impl Table {
     }
 }
 
-/// The Parquet files directly in `folder` that are older than `age` and not in use. Only plain names are listed,
-/// since others are spelt differently in the log.
-pub fn old_data_files(folder: &Location, age: Duration, is_used: impl Fn(&str) -> bool) -> HashSet<String> {
+/// Refuses files that clean-up has removed or is free to remove, before a commit on `base` names them.
+pub(super) fn check_still_new<'a>(files: impl Iterator<Item = &'a NewFile>, base: Option<&Table>) -> Result<()> {
+    let oldest = base.map_or(DEFAULT_RETENTION, Table::file_retention).max(DAY) - CLOCK_SKEW;
+    let check = |file: &Location| match file.stat()? {
+        Some(stat) if stat.age() < oldest => Ok(()),
+        _ => Err(Error::Failed(format!(
+            "the new file {file} is gone, or has waited so long for its commit that clean-up may take it; nothing \
+             was changed, so try again"
+        ))),
+    };
+    parallel(files.filter_map(|file| file.on_disk.0.as_ref()), check).map(drop)
+}
+
+/// The Parquet files directly in `folder` that were older than `age` at `time` and are not in use. Only plain names
+/// are listed, since others are spelt differently in the log.
+pub fn old_data_files(
+    folder: &Location,
+    age: Duration,
+    time: Micros,
+    is_used: impl Fn(&str) -> bool,
+) -> HashSet<String> {
+    let cutoff = time.saturating_sub(age.as_micros().try_into().unwrap_or(Micros::MAX));
     let is_plain =
         |name: &str| name.ends_with(".parquet") && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     let entries = folder.list().into_iter().flatten();
-    let old = entries.filter(|entry| entry.stat.as_ref().is_some_and(|stat| !stat.is_folder && stat.age() > age));
+    let old =
+        entries.filter(|entry| entry.stat.as_ref().is_some_and(|stat| !stat.is_folder && stat.modified() < cutoff));
     old.map(|entry| entry.name).filter(|name| is_plain(name) && !is_used(name)).collect()
 }

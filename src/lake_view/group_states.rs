@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::job::Job;
 use crate::sql::Relation;
 use crate::storage::Location;
+use crate::time::Micros;
 
 /// Delta's vacuum leaves alone a folder whose name starts with an underscore.
 const FOLDER: &str = "_transom_groups";
@@ -64,10 +65,11 @@ impl GroupStates {
         &mut self.written
     }
 
-    /// A refresh that is still reading the replaced files has lost its race anyway, and starts again.
-    pub fn remove_unused(&self, replaced: Option<&ViewState>, state: &ViewState) {
+    /// A refresh that is still reading the replaced files has lost its race anyway, and starts again. `state` was
+    /// committed after `time`.
+    pub fn remove_unused(&self, replaced: Option<&ViewState>, state: &ViewState, time: Micros) {
         let used: HashSet<&str> = state.group_files().map(String::as_str).collect();
-        let abandoned = old_data_files(&self.folder(), ABANDONED_AFTER, |name| used.contains(name));
+        let abandoned = old_data_files(&self.folder(), ABANDONED_AFTER, time, |name| used.contains(name));
         let unused = replaced.into_iter().flat_map(ViewState::group_files).filter(|name| !used.contains(name.as_str()));
         // The names come from a property that any writer can set, so only plain ones are believed.
         for name in unused.chain(&abandoned).filter(|name| !name.contains('/')) {

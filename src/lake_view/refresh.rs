@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::sql::{Query, Relation};
 use crate::storage::Location;
+use crate::time::real_now;
 
 pub struct View<'a> {
     pub name: &'a FullName,
@@ -153,10 +154,11 @@ impl<'a> Attempt<'a> {
             attached: self.states.named_by(&self.next),
             ..Change::default()
         };
+        let time = real_now();
         if !change.commit(self.view.folder, table)? {
             return Ok(None);
         }
-        self.states.remove_unused(state, &self.next);
+        self.states.remove_unused(state, &self.next, time);
         Ok(Some(result))
     }
 

@@ -171,10 +171,10 @@ impl<'a> Carry<'a> {
 }
 
 /// Removes the carry files that are two runs old, and those that a dead run left. A run that is still reading the
-/// one before the latest is about to lose its race, and may finish reading.
-pub fn remove_old_files(table: &Location, before: &TableState, now: &TableState) {
+/// one before the latest is about to lose its race, and may finish reading. `now` was committed after `time`.
+pub fn remove_old_files(table: &Location, before: &TableState, now: &TableState, time: Micros) {
     let kept: HashSet<&String> = now.carry_files.iter().chain(&now.previous_carry_files).collect();
-    let abandoned = old_data_files(&folder_in(table), Duration::from_secs(7 * 86_400), |_| false);
+    let abandoned = old_data_files(&folder_in(table), Duration::from_secs(7 * 86_400), time, |_| false);
     for name in before.previous_carry_files.iter().chain(&abandoned).filter(|name| !kept.contains(name)) {
         // One that stays is only clutter, and goes as abandoned later.
         let _ = folder_in(table).join(name).remove();

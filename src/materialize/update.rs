@@ -15,6 +15,7 @@ use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::source::EventSource;
 use crate::storage::Location;
+use crate::time::real_now;
 
 /// Files that lost their race to commit, and what they were made from.
 struct Attempt {
@@ -51,11 +52,12 @@ pub fn update(target: &Target, goal: Goal, job: &Job) -> Result<Outcome> {
                 let mut attempt = Attempt::new(plan, schema, table, lost.take(), source.as_ref(), target, job)?;
                 job.check()?;
                 (target.may_commit)()?;
+                let time = real_now();
                 if !attempt.commit(target.folder, goal)? {
                     lost = Some(attempt);
                     continue;
                 }
-                carry::remove_old_files(target.folder, &state, &attempt.plan.next);
+                carry::remove_old_files(target.folder, &state, &attempt.plan.next, time);
                 outcome.committed = Some(attempt.table.as_ref().map_or(0, |table| table.version() + 1));
                 outcome.rows_recomputed = attempt.written.recomputed.values().sum();
             }

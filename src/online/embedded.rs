@@ -4,7 +4,7 @@
 //! nor a writer that is paused can harm them.
 
 use std::collections::HashMap;
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -16,10 +16,12 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
 use super::embedded_state::StateFile;
 use super::{Found, FoundState, Header, Publication, StateChange, Store};
-use crate::error::{Context, Error, Result};
+use crate::delta::Turn;
+use crate::error::{Context, Error, Result, unless_gone};
 use crate::pool::Pool;
 use crate::storage::{Location, sync_folder};
 use crate::time::age_of;
+use crate::waiting::keep_waiting;
 
 const DRAFT: &str = ".draft-";
 const ABANDONED_AFTER: Duration = Duration::from_secs(86_400);
@@ -107,13 +109,19 @@ impl Store for Embedded {
         let draft = draft_in(&self.folder)?;
         fill(draft.path(), &serde_json::to_string(&publication.header)?, &publication.rows).map_err(failed)?;
         draft.as_file().sync_all()?;
-        let turn = File::open(&self.folder)?;
-        turn.lock()?;
+        let mut pauses = 0..;
+        let turn = loop {
+            match Turn::take_folder(&Location::Local(self.folder.clone())) {
+                Ok(turn) => break turn,
+                Err(_) if pauses.next().is_some_and(keep_waiting) => {}
+                Err(_) => return Err(Error::Failed("another process keeps the embedded online store locked".into())),
+            }
+        };
         // What cannot be read is replaced.
-        let existing = self.lookup(table, &[]).ok().flatten();
+        let existing = unless_gone(self.lookup(table, &[]))?.flatten();
         let is_newer = existing.is_none_or(|(existing, _)| publication.header.supersedes(&existing));
         let replaced = if is_newer { draft.persist(self.path_of(table)).map(drop) } else { Ok(()) };
-        turn.unlock()?;
+        drop(turn);
         replaced.map_err(|failure| failure.error)?;
         Ok(sync_folder(&self.folder)?)
     }

@@ -3,7 +3,6 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
-use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 
@@ -12,8 +11,8 @@ use super::{FoundState, StateChange, StateRow};
 use crate::error::Result;
 use crate::storage::sync_folder;
 use crate::time::Micros;
+use crate::waiting::keep_waiting;
 
-const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_IDLE: usize = 32;
 
 const BEGIN: &str = "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -65536;
@@ -55,9 +54,9 @@ impl StateFile {
             idle.iter().rposition(|file| file.identity == identity).map(|position| idle.remove(position))
         };
         let connect = || {
-            let connection =
+            let mut connection =
                 Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-            connection.busy_timeout(BUSY_TIMEOUT)?;
+            connection.busy_handler(Some(keep_waiting))?;
             Ok(Self { identity, connection })
         };
         known.map_or_else(connect, Ok).map(Some).map_err(failed)

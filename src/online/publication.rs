@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::Value;
 use super::cast::encode_key;
 use crate::columns::schema_json;
-use crate::delta::parse_schema;
+use crate::delta::{parse_record, parse_schema};
 use crate::error::{Error, Result};
 use crate::materialize::Current;
 use crate::runtime::parallel;
@@ -89,12 +89,7 @@ impl Publication {
 
 impl Header {
     pub fn parse(text: &str) -> Result<Self> {
-        match serde_json::from_str::<serde_json::Value>(text)? {
-            header if header["format"].as_u64().is_some_and(|format| format <= FORMAT.into()) => {
-                Ok(serde_json::from_value(header)?)
-            }
-            _ => Err(Error::Failed("the online table was published by a newer Transom; upgrade to use it".into())),
-        }
+        parse_record(text, FORMAT, "the online table")
     }
 
     /// Whether it should replace `existing`. An older version never does.

@@ -3,7 +3,7 @@
 mod tls;
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::Runtime;
 use tokio_postgres::config::Host;
@@ -13,6 +13,7 @@ use url::Url;
 
 use crate::error::{Context, Error, Result, refuse};
 use crate::pool::Pool;
+use crate::waiting::{GRACE, is_stopped};
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const NO_PASSWORD: &str = "must be postgresql://user@host:port/database with no password, since URLs are stored and shown; set PGPASSWORD instead";
@@ -133,8 +134,16 @@ pub fn within<T>(
     deadline: Duration,
     work: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T> {
-    let late = |_| Error::Failed(format!("no answer within {} seconds", deadline.as_secs()));
-    runtime.block_on(async { tokio::time::timeout(deadline, work).await }).map_err(late)?.map_err(|error| {
+    let (began, mut work) = (Instant::now(), std::pin::pin!(work));
+    let answer = loop {
+        match runtime.block_on(async { tokio::time::timeout(GRACE.min(deadline), &mut work).await }) {
+            Ok(answer) => break answer,
+            Err(_) if is_stopped() => return Err(Error::Interrupted),
+            Err(_) if began.elapsed() < deadline => {}
+            Err(_) => return Err(Error::Failed(format!("no answer within {} seconds", deadline.as_secs()))),
+        }
+    };
+    answer.map_err(|error| {
         let cause = describe(&error);
         Error::Failed(if cause.contains("password") {
             format!("{cause}; the password comes from PGPASSWORD")

@@ -3,6 +3,7 @@
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 
 use crate::error::{Error, Result, without_panics};
@@ -41,21 +42,36 @@ fn listen<T: Send>(
     work: impl FnOnce() -> Result<T> + Send,
     tick: impl Fn(Python) -> PyResult<()> + Sync,
 ) -> PyResult<T> {
-    py.detach(|| {
+    let (result, stopped_by) = py.detach(|| {
         std::thread::scope(|scope| {
-            let (sender, receiver) = channel();
-            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-            thread.spawn_scoped(scope, move || _ = sender.send(without_panics(work))).map_err(Error::from)?;
+            let ((sender, receiver), mut stopped_by) = (channel(), None);
+            let run = move || {
+                job.own_this_thread();
+                let _ = sender.send(without_panics(work));
+            };
+            if let Err(error) = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run) {
+                return (Err(error.into()), None);
+            }
+            // Stopped work is waited for too, so that it has cleaned up when the exception is raised.
             loop {
                 match receiver.recv_timeout(SIGNAL_INTERVAL) {
-                    Ok(result) => return Ok(result?),
-                    // Leaving the scope waits for the work, so that it has cleaned up when the exception is raised.
-                    Err(RecvTimeoutError::Timeout) => {
-                        Python::try_attach(&tick).unwrap_or(Ok(())).inspect_err(|_| job.stop())?;
+                    Ok(result) => return (result, stopped_by),
+                    Err(RecvTimeoutError::Timeout) if stopped_by.is_none() => {
+                        stopped_by = Python::try_attach(&tick).and_then(Result::err).inspect(|_| job.stop());
                     }
-                    Err(RecvTimeoutError::Disconnected) => return Err(Error::Interrupted.into()),
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => return (Err(Error::Interrupted), stopped_by),
                 }
             }
         })
-    })
+    });
+    match stopped_by.or_else(|| py.check_signals().err()) {
+        Some(error) if result.is_ok() && error.is_instance_of::<PyKeyboardInterrupt>(py) => {
+            Err(PyKeyboardInterrupt::new_err(
+                "it was too late to stop the call, which has taken effect; do not repeat a write",
+            ))
+        }
+        Some(error) => Err(error),
+        None => Ok(result?),
+    }
 }

@@ -19,7 +19,7 @@ impl From<Error> for PyErr {
             Error::NotFound(_) => NotFound::new_err(message),
             Error::AlreadyExists(_) => AlreadyExists::new_err(message),
             Error::PermissionDenied(_) => PermissionDenied::new_err(message),
-            Error::Failed(_) | Error::Unavailable(_) => OperationFailed::new_err(message),
+            Error::Failed(_) | Error::Unavailable(_) | Error::TooNew(_) => OperationFailed::new_err(message),
             Error::Timeout(_) => PyTimeoutError::new_err(message),
             Error::Interrupted => PyKeyboardInterrupt::new_err(message),
         }

@@ -6,9 +6,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::tie::Tie;
-use super::{Access, BUSY_TIMEOUT, MIGRATIONS, Stamp, steps_after};
+use super::{Access, MIGRATIONS, Stamp, steps_after};
 use crate::error::{Result, refuse};
 use crate::storage::Location;
+use crate::waiting::keep_waiting;
 
 pub const FILE: &str = "registry.db";
 
@@ -46,8 +47,8 @@ impl Embedded {
 
     fn connect(&self, extra: OpenFlags) -> Result<Connection> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | extra;
-        let connection = Connection::open_with_flags(&self.path, flags)?;
-        connection.busy_timeout(BUSY_TIMEOUT)?;
+        let mut connection = Connection::open_with_flags(&self.path, flags)?;
+        connection.busy_handler(Some(keep_waiting))?;
         // A commit is the journal's removal, which only this level syncs.
         connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = EXTRA")?;
         Ok(connection)

@@ -17,7 +17,6 @@ mod tie;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 pub use catalog::{FeatureRecord, FunctionRecord, Materialization, OnlineTwin, TableKind, TableRecord};
 use dialect::{Parameter, Parameters};
@@ -77,8 +76,6 @@ const MIGRATIONS: &[&str] = &[
 ",
     "CREATE TABLE removals (key TEXT PRIMARY KEY, record TEXT NOT NULL);",
 ];
-
-const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Registry {
     Embedded(Embedded),

@@ -6,10 +6,11 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::tie::Tie;
-use super::{Access, BUSY_TIMEOUT, MIGRATIONS, Parameter, Stamp, dialect, heartbeats, steps_after};
+use super::{Access, MIGRATIONS, Parameter, Stamp, dialect, heartbeats, steps_after};
 use crate::error::{Context, Error, Result, refuse};
 use crate::postgres::{Connection, Server, TIMEOUT, within};
 use crate::storage::Location;
+use crate::waiting::LONGEST_WAIT;
 
 const CREATE: &str =
     "CREATE TABLE transom_workspace (id text PRIMARY KEY, format bigint NOT NULL, writes bigint NOT NULL)";
@@ -186,7 +187,7 @@ impl Shared {
 
 impl Transaction<'_> {
     fn wait<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
-        within(&self.connection.runtime, BUSY_TIMEOUT, work)
+        within(&self.connection.runtime, LONGEST_WAIT, work)
             .context(|| format!("{} cannot be used", self.registry.name()))
     }
 

@@ -21,6 +21,7 @@ pub use options::StorageOptions;
 pub use reader::Reader;
 
 use crate::error::Error;
+use crate::time::Micros;
 
 #[derive(Clone, PartialEq)]
 pub struct Stat {
@@ -32,6 +33,10 @@ pub struct Stat {
 }
 
 impl Stat {
+    pub fn modified(&self) -> Micros {
+        self.modified.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_micros() as Micros)
+    }
+
     /// How long ago the file was last changed, by the machine's clock.
     pub fn age(&self) -> Duration {
         self.modified.elapsed().unwrap_or_default()

@@ -196,7 +196,7 @@ impl Workspace {
         }
     }
 
-    /// When this returns, the backfill will write nothing more.
+    /// When this returns, the backfill will commit nothing more. It may still publish what it has committed.
     pub fn cancel_backfill(&self, name: &str) -> Result<BackfillStatus> {
         self.authorize(Action::CancelBackfill(&self.operation(name)?))?;
         let status = self.get_backfill(name)?;

@@ -39,7 +39,8 @@ impl Workspace {
         self.authorize(action(SecurableKind::Table, &name))?;
         view.sources.iter().try_for_each(|source| self.authorize(Action::Read(source))).context(subject)?;
         if found.is_none() || existing == Existing::Replace {
-            let mut lineage = self.lineage_of(&view.sources)?;
+            let (mut lineage, unreadable) = self.lineage_of(&view.sources)?;
+            unreadable.into_iter().find(|(_, error)| error.is_passing()).map_or(Ok(()), |(_, error)| Err(error))?;
             lineage.set(name.clone(), view.sources.clone());
             lineage.ordered(std::slice::from_ref(&name)).context(subject)?;
         }
@@ -143,7 +144,7 @@ impl Workspace {
             None => view_records(session),
         })?;
         let names: Vec<FullName> = records.iter().map(|record| record.name.clone()).collect();
-        let lineage = self.lineage_of(&names)?;
+        let (lineage, unreadable) = self.lineage_of(&names)?;
         let demand = if optimal { Demand::Optimal } else { Demand::Full { reason: "optimal refresh is switched off" } };
         let job = job.part(1.0 / records.len().max(1) as f64);
         // The views that are behind, each with the one that failed.
@@ -151,15 +152,18 @@ impl Workspace {
         for name in lineage.ordered(&names)? {
             let sources = lineage.sources_of(name);
             let cause = behind.iter().find(|(view, _)| sources.contains(view)).map(|(_, cause)| *cause);
-            behind.extend(cause.map(|cause| (name, cause)));
+            // Its place in the order is unknown, so neither it nor its readers can go ahead.
+            let unknown = unreadable.iter().find(|(view, _)| view == name).map(|(_, error)| error);
+            behind.extend(cause.or(unknown.map(|_| name)).map(|cause| (name, cause)));
             let Some(record) = records.iter().find(|record| &record.name == name) else { continue };
-            let result = match cause {
-                Some(cause) => Err(Error::Failed(format!("view `{name}` was skipped, because `{cause}` failed"))),
-                None => without_panics(|| self.refresh_view(record, demand, &job)),
+            let result = match (cause, unknown) {
+                (Some(cause), _) => Err(Error::Failed(format!("view `{name}` was skipped, because `{cause}` failed"))),
+                (_, Some(error)) => Err(error.clone()),
+                _ => without_panics(|| self.refresh_view(record, demand, &job)),
             };
             match &result {
                 Err(Error::Interrupted) => return Err(Error::Interrupted),
-                Err(_) if cause.is_none() => behind.push((name, name)),
+                Err(_) if cause.is_none() && unknown.is_none() => behind.push((name, name)),
                 Err(skipped) => self.record_view_failure(name, skipped, &job),
                 Ok(_) => {}
             }
@@ -173,19 +177,20 @@ impl Workspace {
         definition.context(|| format!("view `{}`", record.name))
     }
 
-    /// The views among `tables`, and all that they draw on.
-    fn lineage_of(&self, tables: &[FullName]) -> Result<Lineage> {
+    /// The views among `tables`, and all that they draw on. Those that cannot be opened have no sources there, and
+    /// are given with the cause.
+    fn lineage_of(&self, tables: &[FullName]) -> Result<(Lineage, Vec<(FullName, Error)>)> {
         let mut views = self.registry.read(view_records)?;
-        let (mut lineage, mut wanted) = (Lineage::default(), tables.to_vec());
+        let (mut lineage, mut unreadable, mut wanted) = (Lineage::default(), Vec::new(), tables.to_vec());
         while let Some(name) = wanted.pop() {
             let Some(position) = views.iter().position(|view| view.name == name) else { continue };
             let view = views.swap_remove(position);
-            // One that cannot be opened says so when it is read or refreshed, and does not hold up the rest.
-            let sources = self.view_definition(&view).map(|definition| definition.sources).unwrap_or_default();
+            let definition = self.view_definition(&view).map_err(|error| unreadable.push((name, error)));
+            let sources = definition.map(|definition| definition.sources).unwrap_or_default();
             wanted.extend(sources.iter().cloned());
             lineage.set(view.name, sources);
         }
-        Ok(lineage)
+        Ok((lineage, unreadable))
     }
 }
 

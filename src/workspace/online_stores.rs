@@ -8,7 +8,7 @@ use super::Workspace;
 use super::access::Action;
 use crate::definition::{FullName, OnlineStore, RefreshStrategy, TableFeature, same_name};
 use crate::delta::Table;
-use crate::error::{Context, Error, Result, listed, refuse};
+use crate::error::{Context, Error, Result, listed, refuse, unless_gone};
 use crate::job::Job;
 use crate::live::Effort;
 use crate::materialize::{Current, Summary};
@@ -68,14 +68,19 @@ impl Workspace {
         })
     }
 
-    pub(super) fn online_table(&self, session: &Session, table: &TableRecord, store_name: &str) -> Result<OnlineTable> {
-        let record = session.store(store_name)?;
+    pub(super) fn store_of(&self, record: &StoreRecord) -> Result<Arc<dyn Store>> {
         let mut stores = self.stores.lock();
         let store: Arc<dyn Store> = match stores.get(&record.id) {
             Some(store) => store.clone(),
             None => open_store(&record.id, record.store.url.as_deref(), &self.folder, self.registry.shared())?,
         };
-        stores.insert(record.id, store.clone());
+        stores.insert(record.id.clone(), store.clone());
+        Ok(store)
+    }
+
+    pub(super) fn online_table(&self, session: &Session, table: &TableRecord, store_name: &str) -> Result<OnlineTable> {
+        let record = session.store(store_name)?;
+        let store = self.store_of(&record)?;
         let id = table.location.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Ok(OnlineTable { store, store_name: record.store.name, id, materialized: table.name.clone() })
     }
@@ -138,8 +143,8 @@ pub(super) fn is_published((online, features): &Outlet, summary: &Summary) -> Re
 
 fn publish_values(outlet: &Outlet, table: &Table, job: &Job) -> Result<bool> {
     let ((online, features), summary) = (outlet, Summary::of(table)?);
-    // If the store cannot be read, publishing either mends that or gives the cause.
-    if is_published(outlet, &summary).unwrap_or(false) {
+    // If the store is damaged or down, publishing either mends that or gives the cause.
+    if unless_gone(is_published(outlet, &summary))? == Some(true) {
         return Ok(false);
     }
     // A version that the table has never had comes from before the workspace was restored from a backup.

@@ -120,7 +120,8 @@ impl Workspace {
         let subject = || format!("updating `{name}`");
         let mut outcome =
             self.write_values(&table.record, &table.features, false, goal, may_commit, job).context(subject)?;
-        if self.publish(name, job).context(subject)? && outcome.strategy == RefreshStrategy::NoRefresh {
+        let is_behind = || format!("`{name}` is updated, but its online values are behind until its next run");
+        if self.publish(name, job).context(is_behind)? && outcome.strategy == RefreshStrategy::NoRefresh {
             (outcome.strategy, outcome.reason) =
                 (RefreshStrategy::Incremental, "the online store was behind".to_owned());
         }

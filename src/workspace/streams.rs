@@ -158,7 +158,11 @@ impl Workspace {
         let destination = self.destination(&stream)?;
         let ingested = destination.ingest(&Layout::of(&stream)?, messages, Origin::Push, job);
         let ingested = ingested.context(|| format!("stream `{}`", stream.name))?;
-        let followed = self.follow_stream(&stream.name, job);
+        let followed = match self.follow_stream(&stream.name, job) {
+            // A call that was stopped must not look undone. Online features follow at the next push or run.
+            Err(_) if job.check().is_err() => Ok(()),
+            followed => followed,
+        };
         // The push has succeeded, and what is not tidied now will be next time.
         let _ = destination.tidy(job);
         followed

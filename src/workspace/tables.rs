@@ -90,13 +90,17 @@ impl Workspace {
         Ok(table)
     }
 
-    /// Removes the folders of first runs and first writes that were killed long ago.
+    /// Removes the folders and online copies of first runs and first writes that were killed long ago.
     pub(super) fn remove_abandoned_tables(&self) -> Result<()> {
         let named: Vec<Location> =
             self.registry.read(|session| session.tables())?.iter().map(|table| self.folder_of(table)).collect();
         for folder in self.folder.join(TABLES_FOLDER).list()?.into_iter().map(|entry| entry.location) {
             if !named.contains(&folder) && folder.join(UNFINISHED).stat()?.is_some_and(|it| it.age() > ABANDONED_AFTER)
             {
+                let id = folder.as_path().file_name().unwrap_or_default().to_string_lossy();
+                for record in self.registry.read(|session| session.stores())? {
+                    self.store_of(&record)?.remove(&id)?;
+                }
                 folder.remove_folder()?;
             }
         }
