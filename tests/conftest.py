@@ -30,6 +30,7 @@ ON_BOTH_REGISTRIES = [
     "test_online::test_a_store_is_created_*",
     "test_online::test_deleting_a_twin_*",
     "test_online::test_a_moved_workspace_*",
+    "test_paused::test_ctrl_c_ends_*",
     "test_privileges::test_grants_flow*",
     "test_privileges::test_an_owner*",
     "test_privileges::test_show_grants*",
