@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use crate::error::Error;
 use crate::job::Job;
 
 const PAUSE: Duration = Duration::from_millis(2);
@@ -25,8 +26,28 @@ pub fn is_stopped() -> bool {
     JOB.with_borrow(|job| job.as_ref().is_some_and(|job| job.check().is_err()))
 }
 
+/// Runs a step that a stop must not cut short, since its outcome would be unknown.
+pub fn to_the_end<T>(step: impl FnOnce() -> T) -> T {
+    let job = JOB.take();
+    let done = step();
+    JOB.set(job);
+    done
+}
+
+/// What a wait that was given up comes to: `cause`, unless the call was stopped.
+pub fn given_up(cause: String) -> Error {
+    if is_stopped() { Error::Interrupted } else { Error::Failed(cause) }
+}
+
 /// Pauses, and says whether to try again after this many earlier pauses. It serves as SQLite's busy handler.
 pub fn keep_waiting(pauses: i32) -> bool {
     std::thread::sleep(PAUSE);
     PAUSE * pauses.unsigned_abs() < if is_stopped() { GRACE } else { LONGEST_WAIT }
+}
+
+pub fn sqlite_failure(error: &rusqlite::Error, cause: String) -> Error {
+    match error.sqlite_error_code() {
+        Some(rusqlite::ErrorCode::DatabaseBusy) => given_up(cause),
+        _ => Error::Failed(cause),
+    }
 }

@@ -49,7 +49,7 @@ def test_status_names_the_features_and_what_is_stale(corrected, transom):
 
 def test_refresh_reports_each_table(corrected, transom):
     table = corrected.materialization().table_name
-    (result,) = transom("refresh", "--json").json
+    (result,) = transom("--json", "refresh").json
     assert (result["table_name"], result["strategy"]) == (table, "INCREMENTAL")
     assert result["stale_ranges"][0]["start_time"] == "2024-01-11T00:00:00+00:00"
     assert "stale: 2024-01-11T00:00:00Z.." in transom("refresh").out

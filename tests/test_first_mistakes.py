@@ -18,6 +18,9 @@ MISTAKES = [
     (lambda ws: ws.load(labels([day(9)]).rename_columns(["k", "time"]), SPEND), "named as its timeseries_column"),
     (lambda ws: ws.training_set(labels([day(9)]), SPEND).to_pandas(), "load_df()"),
     (lambda ws: ws.fe.read_table(SOURCE).head(), "to_pandas()"),
+    (lambda ws: ws.fe.read_table(SOURCE)["x"], "cannot be indexed"),
+    (lambda ws: ws.fe.write_table("main.shop.one", labels([0]).to_pandas()["k"]), "to_frame()"),
+    (lambda ws: ws.fe.create_table(name="main.shop.one"), "use write_table"),
     (lambda ws: ws.fe.backfill_features(features=[], backfill_ranges=[(1, 2)]), "BackfillRange(start_time, end_time)"),
 ]
 

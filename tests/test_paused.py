@@ -1,7 +1,9 @@
 """A process is paused or killed at a fail point, while others go on, time passes or Ctrl-C is pressed."""
 
+import fcntl
 import multiprocessing
 import os
+import re
 import shutil
 import signal
 import threading
@@ -74,6 +76,18 @@ def test_a_write_that_waited_for_days_never_names_a_removed_file(loaded, short_l
     assert loaded.fe.read_table(SOURCE).count() == len(loaded.rows) + 2 * lands
 
 
+def test_a_long_retention_does_not_let_old_files_in(loaded, tmp_path):
+    """A clean-up may be under way that saw a shorter one."""
+
+    def write():
+        with raises_naming(OperationFailed, "try again"):
+            append(loaded)
+
+    loaded.fe.sql(f"ALTER TABLE {SOURCE} SET TBLPROPERTIES ('delta.deletedFileRetentionDuration' = '30 days')")
+    with paused(write, "after storage.write_data", tmp_path):
+        age(Path(loaded.fe.table_location(SOURCE)).glob("*.parquet"), 2)
+
+
 def test_a_clean_up_that_waited_for_days_spares_what_was_committed_meanwhile(loaded, short_lived, tmp_path):
     append(loaded, 8)
     trial, ws = (Workspace(shutil.copytree(loaded.folder, tmp_path / name)) for name in ("trial", "real"))
@@ -130,6 +144,32 @@ def test_ctrl_c_ends_a_wait_for_the_registry(loaded, tmp_path):
         # Left alone, the wait lasts a minute.
         assert time.monotonic() - started < 50 and not str(caught.value)
     assert [feature.name for feature in loaded.fe.list_features(**SCHEMA)] == ["spend"]
+
+
+def test_ctrl_c_in_a_wait_for_the_online_store_is_no_failed_run(embedded, tmp_path):
+    ws, trace = embedded, tmp_path / "trace"
+    ws.publish(SPEND)
+    before, ws.clock.now = ws.served(SPEND), ws.clock.now + DAY
+    lock = os.open(next(ws.folder.glob("online/*")), os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    with faults.planned(trace, only="online.publish"), ctrl_c_when(trace.exists) as caught:
+        ws.fe.run_pending()
+    os.close(lock)
+    assert not str(caught.value) and ws.fe.status().features[0].error is None
+    assert ws.fe.run_pending() and ws.served(SPEND) != before
+
+
+@pytest.mark.parametrize("registry", ["shared"], indirect=True)
+def test_ctrl_c_during_a_slow_commit_to_the_registry_tells_the_outcome(ws, registry, postgres, tmp_path):
+    schema, trace = re.search(r"test_\w+", registry)[0], tmp_path / "trace"
+    postgres.sql(f"""
+        CREATE FUNCTION {schema}.slow() RETURNS trigger LANGUAGE plpgsql
+            AS $$BEGIN PERFORM pg_sleep(3); RETURN NULL; END$$;
+        CREATE CONSTRAINT TRIGGER slow AFTER UPDATE ON {schema}.transom_workspace INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION {schema}.slow()""")
+    with faults.planned(trace, only="registry.commit"), ctrl_c_when(trace.exists) as caught:
+        append(ws)
+    assert "has taken effect" in str(caught.value) and ws.fe.read_table(SOURCE).count() == 2
 
 
 def test_ctrl_c_after_a_push_is_stored_says_so(streaming, tmp_path):

@@ -192,6 +192,12 @@ def test_the_alias_needs_no_sdk():
     assert done.returncode == 0, done.stderr
 
 
+def test_the_alias_has_the_client_module_and_explains_feature_tables():
+    client = "from databricks.feature_engineering.client import FeatureEngineeringClient"
+    done = python(f"{ALIASED}{client}\nfrom databricks.feature_engineering import FeatureLookup", "-S")
+    assert "FeatureLookup belongs to feature tables" in done.stderr
+
+
 def test_the_alias_replaces_an_installed_package_unless_that_is_already_imported(tmp_path, monkeypatch):
     (tmp_path / "databricks/feature_engineering").mkdir(parents=True)
     (tmp_path / "databricks/feature_engineering/__init__.py").touch()

@@ -95,6 +95,8 @@ def test_the_status_shows_a_dead_backfill_until_it_is_made_good_and_writes_nothi
     assert status_of(ws, PEAK).error is None
     ws.fe.refresh_features(features=[full_name(SPEND)], full=True)
     assert status_of(ws, SPEND).error is None
+    ws.write(daily_events([20]), "append")
+    assert status_of(ws, SPEND).stale_ranges and status_of(ws, SPEND).error is None
 
 
 def _sees_a_scheduler(barrier, folder):

@@ -5,6 +5,7 @@ import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import NoReturn
 
 from transom.errors import AlreadyExists
 
@@ -22,8 +23,15 @@ def _add_package(name: str) -> ModuleType:
     return package
 
 
+def _missing(name: str) -> NoReturn:
+    # The import statement would drop the text of an AttributeError.
+    if name in ("FeatureLookup", "FeatureFunction"):
+        raise ImportError(f"{name} belongs to feature tables, and Transom has Feature Views only; use create_feature")
+    raise AttributeError(f"{_PACKAGE}, here {_ORIGIN}, has no `{name}`")
+
+
 def alias_databricks() -> None:
-    """Makes imports of `databricks.feature_engineering` and its `entities` give Transom's classes, in this process.
+    """Makes imports of `databricks.feature_engineering` and its main modules give Transom's classes, in this process.
 
     Call it before those imports. Other `databricks` packages, such as `databricks.sdk`, are left as they are.
     """
@@ -36,7 +44,7 @@ def alias_databricks() -> None:
         importlib.import_module("databricks")
     except ModuleNotFoundError:
         _add_package("databricks")
-    for alias, name in ((_PACKAGE, "transom"), (f"{_PACKAGE}.entities", "transom.entities")):
+    for part, name in (("", "transom"), (".client", "transom"), (".entities", "transom.entities")):
         module = importlib.import_module(name)
         public = {each: getattr(module, each) for each in module.__all__}
-        vars(_add_package(alias)).update(public, __all__=list(public))
+        vars(_add_package(_PACKAGE + part)).update(public, __all__=list(public), __getattr__=_missing)

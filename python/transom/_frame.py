@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 _PREVIEW_ROWS = 20
+_CONVERT = "convert it first, with to_pandas(), to_polars() or to_arrow()"
 
 
 class ArrowStream(Protocol):
@@ -123,8 +124,10 @@ class DataFrame:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            advice = "convert it first, with to_pandas(), to_polars() or to_arrow()"
-            raise AttributeError(f"Transom's DataFrame has no `{name}`; {advice}")
+            raise AttributeError(f"Transom's DataFrame has no `{name}`; {_CONVERT}")
+
+        def __getitem__(self, key: object) -> Any:
+            raise TypeError(f"Transom's DataFrame cannot be indexed or iterated; {_CONVERT}")
 
     def _caption(self, shown: int) -> str:
         return f"first {shown:,} of {len(self):,} rows" if shown < len(self) else f"{len(self):,} rows"

@@ -95,7 +95,8 @@ impl Table {
 
 /// Refuses files that clean-up has removed or is free to remove, before a commit on `base` names them.
 pub(super) fn check_still_new<'a>(files: impl Iterator<Item = &'a NewFile>, base: Option<&Table>) -> Result<()> {
-    let oldest = base.map_or(DEFAULT_RETENTION, Table::file_retention).max(DAY) - CLOCK_SKEW;
+    // Not the table's retention, which a clean-up may have seen at another length.
+    let oldest = if base.is_some() { DAY } else { DEFAULT_RETENTION } - CLOCK_SKEW;
     let check = |file: &Location| match file.stat()? {
         Some(stat) if stat.age() < oldest => Ok(()),
         _ => Err(Error::Failed(format!(

@@ -21,7 +21,7 @@ use crate::error::{Context, Error, Result, unless_gone};
 use crate::pool::Pool;
 use crate::storage::{Location, sync_folder};
 use crate::time::age_of;
-use crate::waiting::keep_waiting;
+use crate::waiting::{given_up, keep_waiting, sqlite_failure};
 
 const DRAFT: &str = ".draft-";
 const ABANDONED_AFTER: Duration = Duration::from_secs(86_400);
@@ -44,7 +44,7 @@ fn identity(file: &Metadata) -> FileIdentity {
 }
 
 pub(super) fn failed(error: rusqlite::Error) -> Error {
-    Error::Failed(format!("the embedded online store cannot be used: {error}"))
+    sqlite_failure(&error, format!("the embedded online store cannot be used: {error}"))
 }
 
 pub(super) fn draft_in(folder: &Path) -> Result<tempfile::NamedTempFile> {
@@ -114,7 +114,7 @@ impl Store for Embedded {
             match Turn::take_folder(&Location::Local(self.folder.clone())) {
                 Ok(turn) => break turn,
                 Err(_) if pauses.next().is_some_and(keep_waiting) => {}
-                Err(_) => return Err(Error::Failed("another process keeps the embedded online store locked".into())),
+                Err(_) => return Err(given_up("another process keeps the embedded online store locked".into())),
             }
         };
         // What cannot be read is replaced.

@@ -11,6 +11,7 @@ use crate::job::Job;
 use crate::runtime::STACK_BYTES;
 
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+const TOO_LATE: &str = "it was too late to stop the call, which has taken effect; do not repeat a write";
 
 /// Python handles signals only on the calling thread, so the work runs on another while this one listens.
 pub fn interruptible<T: Send>(py: Python, job: &Job, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
@@ -65,13 +66,12 @@ fn listen<T: Send>(
             }
         })
     });
-    match stopped_by.or_else(|| py.check_signals().err()) {
-        Some(error) if result.is_ok() && error.is_instance_of::<PyKeyboardInterrupt>(py) => {
-            Err(PyKeyboardInterrupt::new_err(
-                "it was too late to stop the call, which has taken effect; do not repeat a write",
-            ))
-        }
-        Some(error) => Err(error),
-        None => Ok(result?),
-    }
+    let Some(stop) = stopped_by.or_else(|| py.check_signals().err()) else { return Ok(result?) };
+    // Whoever pressed Ctrl-C must hear what the call did all the same.
+    Err(match result {
+        _ if !stop.is_instance_of::<PyKeyboardInterrupt>(py) => stop,
+        Err(Error::Interrupted) => stop,
+        Err(error) => PyKeyboardInterrupt::new_err(error.to_string()),
+        Ok(_) => PyKeyboardInterrupt::new_err(TOO_LATE),
+    })
 }

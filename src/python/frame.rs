@@ -20,7 +20,9 @@ impl FromPyObject<'_, '_> for Stream {
     type Error = PyErr;
 
     fn extract(capsule: Borrowed<PyAny>) -> PyResult<Self> {
-        Ok(Self(PyRecordBatchReader::from_arrow_pycapsule(&*capsule.cast::<PyCapsule>()?)?.into_reader()?))
+        let unfit = |error| Error::Invalid(format!("a frame is needed; for one column, pass `.to_frame()` ({error})"));
+        let reader = PyRecordBatchReader::from_arrow_pycapsule(&*capsule.cast::<PyCapsule>()?).map_err(unfit)?;
+        Ok(Self(reader.into_reader()?))
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::call::with_progress;
+use super::call::{interruptible, with_progress};
 use super::cluster::Executor;
 use super::frame::{Frame, Stream};
 use super::interpreter::ThisInterpreter;
@@ -72,7 +72,7 @@ impl Workspace {
         is_principal_implied: bool,
         storage: Option<Storage>,
         executor: Option<Py<PyAny>>,
-    ) -> Result<Self> {
+    ) -> PyResult<Self> {
         let memory_limit = memory_limit.map(|bytes| bytes.max(0) as usize);
         let settings = Settings {
             principal,
@@ -85,7 +85,8 @@ impl Workspace {
             interpreter: Some(Arc::new(ThisInterpreter)),
             cluster: executor.map(|executor| Arc::new(Executor(executor)) as _),
         };
-        Ok(Self { core: py.detach(|| without_panics(|| crate::Workspace::open(&folder, settings)))?.into(), clock })
+        let core = interruptible(py, &Job::new(0, 0), || crate::Workspace::open(&folder, settings))?;
+        Ok(Self { core: core.into(), clock })
     }
 
     fn now(&self, py: Python) -> PyResult<Micros> {

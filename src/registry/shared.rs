@@ -10,7 +10,7 @@ use super::{Access, MIGRATIONS, Parameter, Stamp, dialect, heartbeats, steps_aft
 use crate::error::{Context, Error, Result, refuse};
 use crate::postgres::{Connection, Server, TIMEOUT, within};
 use crate::storage::Location;
-use crate::waiting::LONGEST_WAIT;
+use crate::waiting::{LONGEST_WAIT, to_the_end};
 
 const CREATE: &str =
     "CREATE TABLE transom_workspace (id text PRIMARY KEY, format bigint NOT NULL, writes bigint NOT NULL)";
@@ -232,10 +232,14 @@ impl Transaction<'_> {
     }
 
     fn commit(self) -> Result<()> {
-        let registry = self.registry;
         // This also fails if an earlier statement did, where COMMIT would roll back without a word.
         let count = "UPDATE transom_workspace SET writes = writes + 1 RETURNING txid_current()::text";
         let number = self.texts(count, &[])?.pop();
+        to_the_end(|| self.commit_as(number))
+    }
+
+    fn commit_as(self, number: Option<String>) -> Result<()> {
+        let registry = self.registry;
         let Err(error) = self.end("COMMIT") else { return Ok(()) };
         // Perhaps only the answer was lost. By the next writer's turn, the outcome is settled.
         let outcome = registry.begin(Access::Write).and_then(|next| {

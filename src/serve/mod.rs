@@ -53,9 +53,9 @@ pub fn serve(
     let server = Arc::new(Server { workspace, metrics: Metrics::default(), streams: Default::default() });
     on_ready(listener.local_addr()?);
     let served = std::thread::scope(|scope| {
-        let served = spawn(scope, || server.run_triggers(job))
-            .and_then(|()| spawn(scope, || server.stay_announced(announcement, job)))
-            .and_then(|()| spawn(scope, || kafka::run_streams(&server.workspace, &server.streams, job)))
+        let served = spawn(scope, job, || server.run_triggers(job))
+            .and_then(|()| spawn(scope, job, || server.stay_announced(announcement, job)))
+            .and_then(|()| spawn(scope, job, || kafka::run_streams(&server.workspace, &server.streams, job)))
             .and_then(|()| runtime.block_on(answer_until_stopped(listener, server.clone(), job.clone())));
         job.stop();
         served
@@ -110,8 +110,17 @@ impl Server {
     }
 }
 
-fn spawn<'scope>(scope: &'scope Scope<'scope, '_>, work: impl FnOnce() + Send + 'scope) -> std::io::Result<()> {
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).map(drop)
+fn spawn<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    job: &Job,
+    work: impl FnOnce() + Send + 'scope,
+) -> std::io::Result<()> {
+    let job = job.clone();
+    let run = move || {
+        job.own_this_thread();
+        work();
+    };
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, run).map(drop)
 }
 
 /// Sleeps for `length`, or until `job` is stopped.

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::error::Error;
+use crate::waiting::sqlite_failure;
 
 /// A URL's query can be a signature, and an XML answer can repeat the request's headers after its message.
 static SECRETS: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -57,7 +58,8 @@ fn failure(error: &Cause) -> Error {
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        Error::Failed(format!("the workspace's registry cannot be used: {error}{}", way_out(&error.to_string())))
+        let cause = format!("the workspace's registry cannot be used: {error}{}", way_out(&error.to_string()));
+        sqlite_failure(&error, cause)
     }
 }
 

@@ -157,7 +157,12 @@ impl Workspace {
             behind.extend(cause.or(unknown.map(|_| name)).map(|cause| (name, cause)));
             let Some(record) = records.iter().find(|record| &record.name == name) else { continue };
             let result = match (cause, unknown) {
-                (Some(cause), _) => Err(Error::Failed(format!("view `{name}` was skipped, because `{cause}` failed"))),
+                (Some(cause), _) => {
+                    // One that was not asked for has no line of its own to say why.
+                    let why = unreadable.iter().find(|(view, _)| view == cause && !names.contains(view));
+                    let why = why.map_or_else(String::new, |(_, error)| format!(": {error}"));
+                    Err(Error::Failed(format!("view `{name}` was skipped, because `{cause}` failed{why}")))
+                }
                 (_, Some(error)) => Err(error.clone()),
                 _ => without_panics(|| self.refresh_view(record, demand, &job)),
             };

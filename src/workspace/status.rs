@@ -10,6 +10,7 @@ use crate::backfill::{Liveness, as_ranges};
 use crate::columns::find_column;
 use crate::definition::{BackfillRange, BackfillStatus, Feature, FullName, Trigger, next_firing};
 use crate::error::{Error, Result};
+use crate::intervals::Intervals;
 use crate::job::Job;
 use crate::materialize::{Standing, Summary, TableState, assess};
 use crate::registry::{Materialization, Operation, Revocation, TableKind};
@@ -49,7 +50,7 @@ struct TableStatus {
 
 enum Backfill {
     InProgress(BackfillStatus),
-    Failed(String),
+    Failed { cause: String, times: Intervals },
 }
 
 impl Workspace {
@@ -76,13 +77,13 @@ impl Workspace {
                 });
                 let (standing, stores) =
                     (table.standings.get(name.object()), described.iter().filter(|it| it.feature_name == name));
-                let (backfill, failure) = match self.latest_backfill(&name)? {
+                let (backfill, failure) = match self.latest_backfill(record)? {
                     Some(Backfill::InProgress(backfill)) => (Some(backfill), None),
-                    // Once nothing is stale, its failure is of no consequence.
-                    Some(Backfill::Failed(cause)) if standing.is_none_or(|it| !it.repair.is_empty()) => {
-                        (None, Some(cause))
+                    // Once none of its ranges is stale, its failure is of no consequence.
+                    Some(Backfill::Failed { cause, times }) => {
+                        (None, standing.is_none_or(|it| !it.repair.intersect(&times).is_empty()).then_some(cause))
                     }
-                    _ => (None, None),
+                    None => (None, None),
                 };
                 status = FeatureStatus {
                     offline_table: record.offline.as_ref().map(|_| record.table.clone()),
@@ -109,14 +110,19 @@ impl Workspace {
     }
 
     /// Unlike `get_backfill`, it does not end an operation whose worker is lost, since that writes to its tables.
-    fn latest_backfill(&self, feature: &FullName) -> Result<Option<Backfill>> {
+    fn latest_backfill(&self, record: &Materialization) -> Result<Option<Backfill>> {
         let latest = self.registry.read(|session| {
             // One without ranges does nothing, and may be started while another runs.
-            let latest = session.operations(Some(feature))?.into_iter().find(|it| !it.ranges.is_empty());
+            let is_real = |it: &Operation| !it.ranges.is_empty() && it.tables.contains(&record.table);
+            let latest = session.operations(Some(&record.feature))?.into_iter().find(is_real);
+            let latest = latest.filter(|_| record.latest_backfill.is_some());
             Ok(self.access(session)?.filter(Vec::from_iter(latest), |it| Action::SeeBackfill(it))?.pop())
         })?;
         let Some(Operation { id, status, revocation, .. }) = latest else { return Ok(None) };
-        let failed = |cause: &str| Backfill::Failed(format!("backfill `{}`: {cause}", status.operation_name));
+        let failed = |cause: &str| Backfill::Failed {
+            cause: format!("backfill `{}`: {cause}", status.operation_name),
+            times: status.backfill_ranges.iter().filter_map(|it| Some(it.start_time?..it.end_time?)).collect(),
+        };
         Ok(match revocation {
             _ if status.state.is_final() => status.error.as_deref().map(failed),
             Some(Revocation::Cancelled) => None,
@@ -127,7 +133,7 @@ impl Workspace {
                 }
                 // A worker that has just finished has no lease either.
                 Liveness::Lost { .. } if self.registry.read(|it| it.operation(&id))?.status.state.is_final() => {
-                    return self.latest_backfill(feature);
+                    return self.latest_backfill(record);
                 }
                 Liveness::Lost { reason } => Some(failed(&reason)),
             },

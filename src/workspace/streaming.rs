@@ -87,7 +87,7 @@ impl Workspace {
             .read(|session| check_run(session, &table.record.name))
             .and_then(|()| without_panics(|| self.run_state(table, Effort::Follow, job)));
         match result {
-            Ok(_) => self.failed_states.lock().remove(&key),
+            Ok(_) | Err(Error::Interrupted) => self.failed_states.lock().remove(&key),
             Err(_) => self.failed_states.lock().insert(key, (job.now(), version)),
         };
         Ok(Some(result?).filter(|result| result.rows_written > 0 || result.strategy == RefreshStrategy::Full))

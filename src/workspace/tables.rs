@@ -15,6 +15,7 @@ use crate::delta::UPKEEP_INTERVAL;
 use crate::delta::{ParquetFolder, Table, WriteMode, has_delta_log, read_parquet, write_rows};
 use crate::error::{Context, Error, Result, refuse};
 use crate::job::Job;
+use crate::log;
 use crate::online::OnlineTable;
 use crate::registry::{Doubt, Registry, TableKind, TableRecord};
 use crate::storage::Location;
@@ -99,7 +100,13 @@ impl Workspace {
             {
                 let id = folder.as_path().file_name().unwrap_or_default().to_string_lossy();
                 for record in self.registry.read(|session| session.stores())? {
-                    self.store_of(&record)?.remove(&id)?;
+                    // A store that is down does not keep the files.
+                    if let Err(error) = self.store_of(&record).and_then(|store| store.remove(&id)) {
+                        log::warn(&format!(
+                            "a killed run's rows may stay in the online store `{}`: {error}",
+                            record.store.name
+                        ));
+                    }
                 }
                 folder.remove_folder()?;
             }

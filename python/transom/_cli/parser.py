@@ -75,7 +75,7 @@ def _command(
     command = group.add_parser(name, parents=[_shared()], help=purpose, description=purpose)
     command.set_defaults(run=run, creates_workspace=creates_workspace, usage_error=command.error)
     if reports:
-        command.add_argument("--json", action="store_true", help="print one JSON value")
+        command.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON value")
     return command
 
 
@@ -149,6 +149,7 @@ def _add_token(group: _Group) -> None:
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="transom", parents=[_shared()])
     top.add_argument("--version", action="version", version=f"transom {__version__}")
+    top.add_argument("--json", action="store_true", help="print one JSON value, where the command reports")
     group = top.add_subparsers(required=True, metavar="command")
     _command(group, "status", commands.status, "show what is materialized, stale and due")
     for add in (_add_refresh, _add_backfill, _add_sql, _add_serve, _add_token):

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from transom import _current, _native
 from transom._arguments import checked, checked_value
@@ -77,6 +78,16 @@ class FeatureEngineeringClient(Tables, Features, Materializations, Backfills, On
         )
         self._executor = executor
         _current.latest = self
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name in ("create_table", "get_table", "drop_table", "publish_table"):
+                raise AttributeError(
+                    f"`{name}` belongs to feature tables, and Transom has Feature Views only; "
+                    "use write_table, create_feature and materialize_features"
+                )
+            return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         return f"FeatureEngineeringClient({self._core.folder()!r})"

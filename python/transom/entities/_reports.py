@@ -17,7 +17,7 @@ class FeatureStatus:
 
     `stale_ranges` are the source times that `plan_backfill` would give, or `None` where that cannot be told: without an
     offline table, on a stream, or without the privilege to read the source. `backfill` is the one in progress.
-    `error` is why its runs fail or, until nothing is stale, why its last backfill did.
+    `error` is why its runs fail or, while its ranges are stale, why its last backfill did.
     """
 
     feature_name: str

@@ -59,7 +59,7 @@ pub fn run_streams(workspace: &Workspace, metrics: &StreamMetrics, job: &Job) {
                         let troubles = Troubles::default();
                         let ingester = Arc::new(Ingester { workspace, stream, folder, job, counts, troubles });
                         let its_own = ingester.clone();
-                        spawn(scope, move || its_own.run())?;
+                        spawn(scope, &ingester.job, move || its_own.run())?;
                         running.push(ingester);
                     }
                 }
@@ -100,10 +100,10 @@ impl Ingester<'_> {
             std::thread::scope(|scope| {
                 let ((follower, follows), (tidier, tidies)) = (sync_channel(1), sync_channel(1));
                 let wakers = Wakers([follower, tidier]);
-                spawn(scope, move || {
+                spawn(scope, &self.job, move || {
                     self.after_commits("updating online features", &follows, FOLLOW, || self.follow())
                 })?;
-                spawn(scope, move || self.after_commits("tidying the table", &tidies, TIDY, tidy))?;
+                spawn(scope, &self.job, move || self.after_commits("tidying the table", &tidies, TIDY, tidy))?;
                 self.retry("ingestion", || self.ingest(&wakers));
                 Ok(())
             })

@@ -53,7 +53,7 @@ struct Reader<'a> {
 pub fn read(ingester: &Ingester, connection: &Connection, wakers: &Wakers) -> Result<()> {
     std::thread::scope(|scope| {
         let ((committer, batches), (reporter, outcomes)) = (channel(), channel());
-        spawn(scope, move || {
+        spawn(scope, &ingester.job, move || {
             for batch in batches {
                 let _ = reporter.send(without_panics(|| commit(ingester, &batch)));
                 wakers.wake();
