@@ -60,7 +60,8 @@ impl Turn {
         asker.is_some_and(|asker| matches!(asker.0.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
-    fn take_on(file: File) -> Result<Option<Self>> {
+    /// The turn at an open file or folder. None if another has it.
+    pub fn take_on(file: File) -> Result<Option<Self>> {
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),

@@ -4,7 +4,7 @@
 //! nor a writer that is paused can harm them.
 
 use std::collections::HashMap;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -111,10 +111,10 @@ impl Store for Embedded {
         draft.as_file().sync_all()?;
         let mut pauses = 0..;
         let turn = loop {
-            match Turn::take_folder(&Location::Local(self.folder.clone())) {
-                Ok(turn) => break turn,
-                Err(_) if pauses.next().is_some_and(keep_waiting) => {}
-                Err(_) => return Err(given_up("another process keeps the embedded online store locked".into())),
+            match Turn::take_on(File::open(&self.folder)?)? {
+                Some(turn) => break turn,
+                None if pauses.next().is_some_and(keep_waiting) => {}
+                None => return Err(given_up("another process keeps the embedded online store locked".into())),
             }
         };
         // What cannot be read is replaced.
