@@ -1,6 +1,5 @@
 """Deduplication, many writers, and tables that are appended to for long."""
 
-import os
 import random
 import time
 from pathlib import Path
@@ -10,6 +9,7 @@ import pytest
 from deltalake import DeltaTable
 from processes import Child, race, wait_until
 from stream_support import INTEGER, NUMBER, STRING, TABLE, TIME, create, ids, push, push_ids, record_of
+from support import age
 
 from transom import FeatureEngineeringClient
 from transom.errors import InvalidParameterValue
@@ -115,9 +115,7 @@ def test_files_and_log_stay_few(fe):
     folder = Path(fe.table_location(TABLE))
     for number in range(70):
         push_ids(fe, number)
-    two_hours_ago = time.time() - 7200
-    for path in folder.rglob("*"):
-        os.utime(path, (two_hours_ago, two_hours_ago))
+    age(folder.rglob("*"), days=2 / 24)
     assert push_ids(fe, 0, 70) == (1, 0, 1)
     assert not (folder / "_delta_log" / f"{49:020}.json").exists()
     live = DeltaTable(folder).file_uris()

@@ -1,8 +1,6 @@
 """INSERT, UPDATE, DELETE, CREATE TABLE and ALTER TABLE, against DuckDB and the `deltalake` package."""
 
-import os
 import random
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timezone
@@ -14,6 +12,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, QueryBuilder, WriterProperties, write_deltalake
 from handmade_delta import HandmadeTable, delete_rows, field, protocol
+from support import age
 
 from transom.errors import AlreadyExists, InvalidParameterValue, NotFound, TransomError
 
@@ -326,10 +325,8 @@ def test_old_versions_go_only_after_a_retention_that_the_table_states(small, has
     small.sql(f"ALTER TABLE s.t SET TBLPROPERTIES (delta.enableChangeDataFeed = true, {retention})")
     for _ in range(2):
         small.sql("UPDATE s.t SET x = id")
-    folder, long_ago = Path(small.table_location(NAME)), time.time() - 100 * 86_400
-    for path in folder.rglob("*"):
-        if path.name != f"{5:020}.json":
-            os.utime(path, (long_ago, long_ago))
+    folder = Path(small.table_location(NAME))
+    age((path for path in folder.rglob("*") if path.name != f"{5:020}.json"), days=100)
     old = files(small)
     for _ in range(5):
         small.sql("UPDATE s.t SET x = x + 1")

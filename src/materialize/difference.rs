@@ -186,9 +186,12 @@ impl Difference {
             (comparator(&before, &after)?, comparator(&before, &blanks)?, comparator(&after, &blanks)?);
         let is_empty =
             |values: &ArrayRef, to_blank: &DynComparator, row| values.is_null(row) || to_blank(row, row).is_eq();
-        let distances = distances(&before, &after)?;
+        let differing = UInt32Array::from_iter_values(
+            (0..before.len()).filter(|&row| compare(row, row).is_ne()).map(|row| row as u32),
+        );
+        let distances = distances(&take(&before, &differing, None)?, &take(&after, &differing, None)?)?;
         let mut found: [Vec<(f64, u32)>; 3] = Default::default();
-        for row in (0..before.len()).filter(|&row| compare(row, row).is_ne()) {
+        for (row, distance) in differing.values().iter().map(|&row| row as usize).zip(&distances) {
             let (count, kind) = match (is_empty(&before, &before_is_blank, row), is_empty(&after, &after_is_blank, row))
             {
                 (false, false) => (&mut self.changed, 0),
@@ -197,7 +200,7 @@ impl Difference {
                 (true, true) => continue,
             };
             *count += 1;
-            let size = distances.is_valid(row).then(|| distances.value(row).abs()).filter(|size| size.is_finite());
+            let size = distance.map(f64::abs).filter(|size| size.is_finite());
             self.largest_change = self.largest_change.into_iter().chain(size).reduce(f64::max);
             found[kind].push((size.unwrap_or(f64::INFINITY), row as u32));
         }

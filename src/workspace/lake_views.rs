@@ -147,20 +147,21 @@ impl Workspace {
         let (lineage, unreadable) = self.lineage_of(&names)?;
         let demand = if optimal { Demand::Optimal } else { Demand::Full { reason: "optimal refresh is switched off" } };
         let job = job.part(1.0 / records.len().max(1) as f64);
-        // The views that are behind, each with the one that failed.
-        let (mut refreshed, mut behind) = (Refreshed::new(), Vec::<(&FullName, &FullName)>::new());
+        // The views that are behind, each with the one that failed. An unreadable one's place in the order is unknown.
+        let mut behind: Vec<(&FullName, &FullName)> = unreadable.iter().map(|(view, _)| (view, view)).collect();
+        let why_unreadable = |name: &FullName| unreadable.iter().find(|(view, _)| view == name).map(|(_, error)| error);
+        let mut refreshed = Refreshed::new();
         for name in lineage.ordered(&names)? {
             let sources = lineage.sources_of(name);
             let cause = behind.iter().find(|(view, _)| sources.contains(view)).map(|(_, cause)| *cause);
-            // Its place in the order is unknown, so neither it nor its readers can go ahead.
-            let unknown = unreadable.iter().find(|(view, _)| view == name).map(|(_, error)| error);
-            behind.extend(cause.or(unknown.map(|_| name)).map(|cause| (name, cause)));
+            behind.extend(cause.map(|cause| (name, cause)));
             let Some(record) = records.iter().find(|record| &record.name == name) else { continue };
+            let unknown = why_unreadable(name);
             let result = match (cause, unknown) {
                 (Some(cause), _) => {
                     // One that was not asked for has no line of its own to say why.
-                    let why = unreadable.iter().find(|(view, _)| view == cause && !names.contains(view));
-                    let why = why.map_or_else(String::new, |(_, error)| format!(": {error}"));
+                    let why = why_unreadable(cause).filter(|_| !names.contains(cause));
+                    let why = why.map_or_else(String::new, |error| format!(": {error}"));
                     Err(Error::Failed(format!("view `{name}` was skipped, because `{cause}` failed{why}")))
                 }
                 (_, Some(error)) => Err(error.clone()),

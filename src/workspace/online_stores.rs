@@ -143,7 +143,7 @@ pub(super) fn is_published((online, features): &Outlet, summary: &Summary) -> Re
 
 fn publish_values(outlet: &Outlet, table: &Table, job: &Job) -> Result<bool> {
     let ((online, features), summary) = (outlet, Summary::of(table)?);
-    // If the store is damaged or down, publishing either mends that or gives the cause.
+    // A damaged publication is replaced, and one from a newer version is not.
     if unless_gone(is_published(outlet, &summary))? == Some(true) {
         return Ok(false);
     }

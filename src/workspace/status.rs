@@ -111,11 +111,13 @@ impl Workspace {
 
     /// Unlike `get_backfill`, it does not end an operation whose worker is lost, since that writes to its tables.
     fn latest_backfill(&self, record: &Materialization) -> Result<Option<Backfill>> {
+        if record.latest_backfill.is_none() {
+            return Ok(None);
+        }
         let latest = self.registry.read(|session| {
             // One without ranges does nothing, and may be started while another runs.
             let is_real = |it: &Operation| !it.ranges.is_empty() && it.tables.contains(&record.table);
             let latest = session.operations(Some(&record.feature))?.into_iter().find(is_real);
-            let latest = latest.filter(|_| record.latest_backfill.is_some());
             Ok(self.access(session)?.filter(Vec::from_iter(latest), |it| Action::SeeBackfill(it))?.pop())
         })?;
         let Some(Operation { id, status, revocation, .. }) = latest else { return Ok(None) };
